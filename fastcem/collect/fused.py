@@ -1,0 +1,73 @@
+"""The `fused` collector on the CPU: launches the rollout kernel."""
+
+import math
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcem.buffer import EpisodeBuffer, action_dtype, bytes_per_step
+from fastcem.envs import Task
+from fastcem.kernels.cpu.layers import Layers
+from fastcem.kernels.cpu.rollout import SHARE, Scratch, rollout_kernel
+from fastcem.kernels.cpu.vector import LANES
+from fastcem.kernels.cpu.workers import Workers
+from fastcem.network import Network
+
+
+class FusedCollector:
+    def __init__(self, task: Task, network: Network, workers: Workers, num_envs: int | None) -> None:
+        self._task, self._network, self._workers = task, network, workers
+        self._kernel = rollout_kernel(task.dynamics)
+        self._sizes = np.array(network.sizes)
+        num_envs = num_envs or LANES * workers.count
+        self._threads = min(workers.count, math.ceil(num_envs / LANES))
+        self._lanes = min(LANES, num_envs // self._threads)
+        self._mean_length = float(task.time_limit)  # of the latest episodes, to judge the next job's size
+        self._memory_of = cache(self._allocate)
+
+    def _allocate(self, thread: int) -> tuple[Layers, Scratch]:
+        actions = torch.empty(0, dtype=action_dtype(self._task)).numpy().dtype
+        return Layers.zeros(self._network.sizes), Scratch.zeros(
+            self._network.sizes, self._task.time_limit, actions
+        )
+
+    def scratch_bytes(self, episodes: int) -> int:
+        # The accumulator's ring is at most twice the time limit, and its rows are padded.
+        accumulator = 3 * self._task.time_limit * LANES * bytes_per_step(self._task)
+        threads = min(self._threads, math.ceil(episodes / SHARE))
+        return threads * (accumulator + Layers.bytes_for(self._network.sizes))
+
+    def play(
+        self,
+        weights: Tensor,
+        seeds: Tensor,
+        first_serial: int,
+        buffer: EpisodeBuffer,
+        *,
+        greedy: bool = False,
+    ) -> None:
+        runs, episodes = buffer.lengths.shape
+        time_limit, arrays = self._task.time_limit, buffer.arrays
+        first_rows = np.arange(0, episodes * time_limit, SHARE * time_limit)
+        next_rows = first_rows[None].repeat(runs, axis=0)
+        arguments = (
+            weights.numpy(),
+            self._sizes,
+            seeds.numpy(),
+            int(first_serial),
+            time_limit,
+            self._lanes,
+            greedy,
+        )
+        self._workers.run(
+            lambda thread, tickets: self._kernel(
+                *self._memory_of(thread), tickets, *arguments, next_rows, *arrays
+            ),
+            runs,
+            most_threads=min(self._threads, next_rows.size),
+            multiply_adds=runs * episodes * self._mean_length * self._network.weight_count,
+        )
+        if runs:
+            self._mean_length = int(next_rows[0, 0]) / min(episodes, SHARE)

@@ -1,0 +1,147 @@
+"""The settings of a run. One dataclass gives the flags, their help, the checks and `config.json`."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, NoReturn, get_args
+
+from fastcem.errors import InputError
+from fastcem.presets import PRESETS, Method, PresetName, StopOn
+
+BackendName = Literal["auto", "fused", "torch"]
+
+DEFAULT_MAX_ITERATIONS = 1000
+MAX_LEARNING_RATE = 1000
+
+_WHOLE_NUMBERS = {
+    "episodes": (1, 2**31 - 1),
+    "seed": (0, 2**63 - 1),
+    "num_envs": (1, 2**31 - 1),
+    "threads": (1, 1024),
+    "eval_every": (1, 2**63 - 1),
+    "eval_episodes": (100, 2**31 - 1),
+    "max_iterations": (1, 2**63 - 1),
+    "total_timesteps": (1, 2**63 - 1),
+    "max_episode_steps": (1, 2**31 - 1),
+}
+_REAL_NUMBERS = {
+    "percentile": (lambda x: 0 <= x <= 100, "a number from 0 to 100"),
+    "learning_rate": (lambda x: 0 < x <= MAX_LEARNING_RATE, f"above 0 and at most {MAX_LEARNING_RATE}"),
+    "target_return": (lambda x: x > -math.inf, "a number, or inf to never stop"),
+    "max_seconds": (lambda x: 0 < x < math.inf, "a finite number above 0"),
+}
+_CHOICES = {"backend": get_args(BackendName), "preset": get_args(PresetName), "stop_on": get_args(StopOn)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Train a policy with the cross-entropy method."""
+
+    env_id: str = "CartPole-v1"
+    """Gymnasium id of the environment."""
+    device: str = "cpu"
+    """cpu, cuda, cuda:N, mps, or auto for a GPU if there is one."""
+    backend: BackendName = "auto"
+    """fused runs compiled kernels, torch plain tensor code; auto takes the fastest for the device."""
+    preset: PresetName = "default"
+    """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
+
+    episodes: int | None = None
+    """Episodes in a batch. Default: 64, or 16 in the tutorial preset."""
+    percentile: float | None = None
+    """Episodes whose return reaches this percentile of the batch are the elites. Default: 70."""
+    hidden: Sequence[int] | None = None
+    """Width of each hidden layer, as in --hidden 64 64. Default: 128."""
+    learning_rate: float | None = None
+    """Adam's step size. Default: 0.01."""
+    seed: int = 0
+    """Equal seeds give equal runs."""
+
+    target_return: float | None = None
+    """Stop at this return; inf never stops. Default: the preset's, else the environment's threshold."""
+    stop_on: StopOn | None = None
+    """What must reach the target: an evaluation, or a batch's mean. Default: eval."""
+    eval_every: int | None = None
+    """Iterations between evaluations. Default: when it looks solved, and for under a tenth of the steps."""
+    eval_episodes: int = 128
+    """Greedy episodes in an evaluation, at least 100."""
+
+    max_iterations: int | None = None
+    """Budget in iterations. Default: 1000 if no other budget is given."""
+    total_timesteps: int | None = None
+    """Budget in environment steps. The batch that passes it is finished."""
+    max_seconds: float | None = None
+    """Budget in seconds of training. The batch that passes it is finished."""
+    max_episode_steps: int | None = None
+    """Time limit of an episode. Default: the environment's. With another, there is no default target."""
+
+    num_envs: int | None = None
+    """Most copies of the environment to step at once; changes only the speed. Default: by back end."""
+    threads: int | None = None
+    """CPU threads; changes only the speed. Default: one for each core."""
+    run_dir: Path | str | None = None
+    """Folder for the logs and the policy. Default: a new one under runs/."""
+    quiet: bool = False
+    """Print nothing but errors."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field.name, value))
+
+    @property
+    def method(self) -> Method:
+        """The preset, overridden by the settings that are given."""
+        given: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in fields(Method)}
+        return replace(PRESETS[self.preset], **{name: x for name, x in given.items() if x is not None})
+
+    @property
+    def iteration_budget(self) -> int | None:
+        has_budget = self.max_iterations or self.total_timesteps or self.max_seconds
+        return self.max_iterations if has_budget else DEFAULT_MAX_ITERATIONS
+
+
+def _checked(name: str, value: Any) -> object:
+    """The value as a plain Python one, since NumPy's numbers cannot be saved."""
+
+    def refuse(requirement: str) -> NoReturn:
+        raise InputError(f"--{name.replace('_', '-')} must be {requirement}, not {value!r}.")
+
+    if name in _WHOLE_NUMBERS:
+        low, high = _WHOLE_NUMBERS[name]
+        if not _is_whole(value) or value < low:
+            refuse(f"a whole number, {low} or more")
+        return int(value) if value <= high else refuse(f"at most {high}")
+    if name in _REAL_NUMBERS:
+        accepts, requirement = _REAL_NUMBERS[name]
+        return float(value) if _is_number(value) and accepts(value) else refuse(requirement)
+    if name in _CHOICES:
+        return value if value in _CHOICES[name] else refuse(f"one of {', '.join(_CHOICES[name])}")
+    match name:
+        case "hidden":
+            widths = tuple(value) if hasattr(value, "__iter__") else (value,)
+            if not widths or not all(_is_whole(width) and 0 < width < 2**31 for width in widths):
+                refuse("one or more whole numbers above 0")
+            return tuple(int(width) for width in widths)
+        case "device":
+            known = re.fullmatch(r"cpu|mps|auto|cuda(:(0|[1-9][0-9]?))?", str(value))
+            return str(value) if known else refuse("cpu, cuda, cuda:N, mps or auto")
+        case "run_dir":
+            is_path = isinstance(value, str | PathLike) and str(value) and "\0" not in str(value)
+            return Path(value) if is_path else refuse("the path of a folder")
+        case "env_id":
+            return value if isinstance(value, str) else refuse("a Gymnasium id")
+    return value
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _is_whole(value: Any) -> bool:
+    return _is_number(value) and (isinstance(value, Integral) or float(value).is_integer())

@@ -1,0 +1,1 @@
+"""Compiled kernels, a package for each kind of device."""

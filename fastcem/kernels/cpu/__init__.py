@@ -1,0 +1,1 @@
+"""Numba kernels: SIMD across environments or hidden units, on plain threads."""

@@ -1,0 +1,78 @@
+"""How kernels and their helpers are compiled and cached."""
+
+import hashlib
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+from numba.extending import overload
+
+from fastcem import streams
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so Numba's runtime is off: its reference counts are atomic operations on
+# arrays that all threads share.
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_INLINE = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
+
+
+def stands_in_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Compile a kernel's calls to `original` as the decorated function, inlined to keep vectors in registers."""
+
+    def register(function: Function) -> Function:
+        overload(original, jit_options=_INLINE, strict=False)(lambda *argument_types: function)
+        return function
+
+    return register
+
+
+def helper(function: Function) -> Function:
+    """Let kernels call a function."""
+    return stands_in_for(function)(function)
+
+
+def register_helpers(module: ModuleType) -> None:
+    """Let kernels call every function that a module defines."""
+    for _, function in inspect.getmembers(module, inspect.isfunction):
+        if function.__module__ == module.__name__:
+            helper(function)
+
+
+def kernel(function: Callable[..., None], variant: str, modules: Iterable[str] = ()) -> Any:
+    """Make a kernel that releases the GIL, compiled on first use and cached on disk.
+
+    Numba notices edits only in the kernel's own file, so the name carries a hash of all its sources.
+    """
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
+    files += [Path(inspect.getfile(sys.modules[name])) for name in modules]
+    digest = hashlib.sha256(variant.encode() + b"".join(file.read_bytes() for file in files))
+    function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    # If neither the package's folder nor the user's cache is writable, each process compiles.
+    with suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@contextmanager
+def announcing_compilation(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once if anything in the block has to be compiled, and not if it is all cached."""
+    announce_once = cache(announce)
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            announce_once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield

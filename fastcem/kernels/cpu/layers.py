@@ -1,0 +1,142 @@
+"""What the rollout and the gradient share: the weights' layout, one matrix product, and the softmax."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fastcem.kernels.cpu.jit import helper
+from fastcem.kernels.cpu.maths import at_least, exp
+from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, splat, store
+
+Array: TypeAlias = NDArray[Any]
+Tile: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
+
+ROWS = 4  # of a Tile
+_CACHE_LINE = 64
+
+
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> Array:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
+    offset = -memory.ctypes.data % _CACHE_LINE
+    return memory[offset : offset + size].view(dtype).reshape(shape)
+
+
+def row_length(width: int) -> int:
+    """Whole vectors, and an odd number of cache lines, so that a column spreads over all cache sets."""
+    floats_a_line = _CACHE_LINE // 4
+    return (-(-width // LANES) * LANES // floats_a_line | 1) * floats_a_line
+
+
+class Layers(NamedTuple):
+    """One run's weights, or their gradient, padded with zeros to whole tiles.
+
+    A softmax depends only on differences, so the head gives each logit less that of action 0, and has
+    a row for each of the other actions. With two actions, that halves its work.
+    """
+
+    hidden: Array  # [layer, input, unit]
+    biases: Array  # [layer, unit]; the last row is the head's
+    head: Array  # [action - 1, unit]
+
+    @staticmethod
+    def shapes(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+        depth, width = len(sizes) - 2, row_length(max(sizes[1:]))
+        return [(depth, max(sizes[:-2]) + ROWS, width), (depth + 1, width), (sizes[-1] - 1, width)]
+
+    @classmethod
+    def zeros(cls, sizes: tuple[int, ...]) -> "Layers":
+        return cls(*(aligned_zeros(*shape) for shape in cls.shapes(sizes)))
+
+    @classmethod
+    def bytes_for(cls, sizes: tuple[int, ...]) -> int:
+        return sum(4 * math.prod(shape) for shape in cls.shapes(sizes))
+
+
+@helper
+def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
+    """Copy a `Network`'s flat weights into `layers`."""
+    depth, offset = len(sizes) - 2, 0
+    for layer in range(depth):
+        inputs, units = sizes[layer], sizes[layer + 1]
+        for row in range(inputs + 1):
+            target = layers.hidden[layer, row] if row < inputs else layers.biases[layer]
+            for unit in range(units):
+                target[unit] = weights[offset + unit]
+            offset += units
+    units, actions = sizes[depth], sizes[depth + 1]
+    for unit in range(units + 1):
+        for action in range(1, actions):
+            difference = weights[offset + action] - weights[offset]
+            if unit < units:
+                layers.head[action - 1, unit] = difference
+            else:
+                layers.biases[depth, action - 1] = difference
+        offset += actions
+
+
+@helper
+def flatten_gradient(layers: Layers, sizes: Array, gradient: Array) -> None:
+    """Move a gradient from `layers` into the flat order, and leave zeros behind."""
+    depth, offset = len(sizes) - 2, 0
+    for layer in range(depth):
+        inputs, units = sizes[layer], sizes[layer + 1]
+        for row in range(inputs + 1):
+            source = layers.hidden[layer, row] if row < inputs else layers.biases[layer]
+            for unit in range(units):
+                gradient[offset + unit], source[unit] = source[unit], 0
+            offset += units
+    units, actions = sizes[depth], sizes[depth + 1]
+    for unit in range(units + 1):
+        gradient[offset] = 0
+        for action in range(1, actions):
+            source, index = (
+                (layers.head[action - 1], unit) if unit < units else (layers.biases[depth], action - 1)
+            )
+            gradient[offset + action], source[index] = source[index], 0
+            gradient[offset] -= gradient[offset + action]
+        offset += actions
+
+
+@helper
+def add_product(tile: Tile, left: Array, row: int, right: Array, column: int, terms: int) -> Tile:
+    """`tile + left[:terms, row : row + ROWS].T @ right[:terms, column : column + LANES]`.
+
+    Nearly all of training is spent here. Each vector that is loaded serves four multiply-adds.
+    """
+    first, second, third, fourth = tile
+    for term in range(terms):
+        vector = load(right, term, column)
+        first += splat(left, term, row) * vector
+        second += splat(left, term, row + 1) * vector
+        third += splat(left, term, row + 2) * vector
+        fourth += splat(left, term, row + 3) * vector
+    return first, second, third, fourth
+
+
+@helper
+def relu(tile: Tile) -> Tile:
+    return at_least(tile[0], 0), at_least(tile[1], 0), at_least(tile[2], 0), at_least(tile[3], 0)
+
+
+@helper
+def store_tile(matrix: Array, row: int, column: int, tile: Tile) -> None:
+    for index in range(ROWS):
+        store(matrix, row + index, column, tile[index])
+
+
+@helper
+def exponentiate(logits: Array, actions: int) -> tuple[Lanes, Lanes]:
+    """Turn [action, lane] logits into the softmax's numerators. Returns their sum and the top logit."""
+    top = load(logits, 0, 0)
+    for action in range(1, actions):
+        top = at_least(load(logits, action, 0), top)
+    total = as_lanes(0, np.float32)
+    for action in range(actions):
+        numerator = exp(load(logits, action, 0) - top)
+        store(logits, action, 0, numerator)
+        total += numerator
+    return total, top

@@ -1,0 +1,89 @@
+"""Elementary functions on vectors, as polynomials: a call to libm would go lane by lane."""
+
+import math
+
+import numpy as np
+
+from fastcem import streams, xp
+from fastcem.kernels.cpu.jit import helper, register_helpers, stands_in_for
+from fastcem.kernels.cpu.vector import Lanes, as_lanes, reinterpret, select
+
+# Taylor coefficients, highest first, and enough of them for the precision of the type.
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(10)))
+_COS = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(11)))
+_EXP = tuple(1 / math.factorial(k) for k in reversed(range(7)))
+_ATANH = tuple(1 / (2 * k + 1) for k in reversed(range(7)))
+
+# Adding one of these rounds to a whole number, and leaves that number in the low bits.
+_ROUND_64 = 1.5 * 2**52
+_ROUND_32 = 1.5 * 2**23
+_PI_REMAINDER = math.sin(math.pi)  # what float64's pi falls short by
+_LN_2 = math.log(2)
+
+
+@helper
+def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
+    total = x * coefficients[0] + coefficients[1]
+    for index in range(2, len(coefficients)):
+        total = total * x + coefficients[index]
+    return total
+
+
+@helper
+def _remove_half_turns(angle: Lanes) -> tuple[Lanes, Lanes]:
+    """The angle within [-pi/2, pi/2], and the sign that the half turns give its sine and cosine."""
+    rounded = angle * (1 / math.pi) + _ROUND_64
+    half_turns = rounded - _ROUND_64
+    odd = (reinterpret(rounded, np.int64) & 1) == 1
+    return angle - half_turns * math.pi - half_turns * _PI_REMAINDER, odd
+
+
+@stands_in_for(xp.sin)
+def _sin(x: Lanes) -> Lanes:
+    rest, flipped = _remove_half_turns(x)
+    value = rest * _polynomial(rest * rest, _SIN)
+    return select(flipped, -value, value)
+
+
+@stands_in_for(xp.cos)
+def _cos(x: Lanes) -> Lanes:
+    rest, flipped = _remove_half_turns(x)
+    value = _polynomial(rest * rest, _COS)
+    return select(flipped, -value, value)
+
+
+@stands_in_for(xp.real)
+def _real(x: Lanes) -> Lanes:
+    return as_lanes(x, np.float64)
+
+
+@stands_in_for(xp.where)
+def _where(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
+    return select(condition, if_true, if_false)
+
+
+register_helpers(streams)
+
+
+@helper
+def at_least(x: Lanes, floor: Lanes) -> Lanes:
+    """The maximum, written so that a NaN in `x` comes through."""
+    return select(x < floor, floor, x)
+
+
+@helper
+def exp(x: Lanes) -> Lanes:
+    """Of float32 up to 0. It levels off at e^-60, since smaller numbers lead to slow subnormal ones."""
+    x = at_least(x, -60.0)
+    rounded = x * (1 / _LN_2) + _ROUND_32
+    power_of_two = reinterpret((reinterpret(rounded, np.int32) + 127) << 23, np.float32)
+    return power_of_two * _polynomial(x - (rounded - _ROUND_32) * _LN_2, _EXP)
+
+
+@helper
+def log(x: Lanes) -> Lanes:
+    """Of float32 from 1 on: the exponent, plus 2 atanh((m - 1) / (m + 1)) of the mantissa m."""
+    exponent = (reinterpret(x, np.int32) >> 23) - 127
+    mantissa = x * reinterpret((127 - exponent) << 23, np.float32)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return as_lanes(exponent, np.float32) * _LN_2 + 2 * ratio * _polynomial(ratio * ratio, _ATANH)

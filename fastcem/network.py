@@ -1,0 +1,50 @@
+"""The policy's ReLU network, as functions of one flat vector of weights."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from fastcem.streams import Serial, draw, open_stream
+
+
+@dataclass(frozen=True)
+class Network:
+    """The shape of a network: (features, *hidden widths, actions).
+
+    Its flat weights hold one [inputs + 1, outputs] matrix a layer, with the biases as the last row.
+    """
+
+    sizes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self.sizes))
+
+    @property
+    def weight_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Views of one run's weights: an [inputs, outputs] matrix and an [outputs] bias a layer."""
+        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
+        parts = weights.split([rows * columns for rows, columns in shapes])
+        matrices = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+        return [(matrix[:-1], matrix[-1]) for matrix in matrices]
+
+    def initial_weights(self, seeds: Tensor) -> Tensor:
+        """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""
+        bounds = torch.cat(
+            [torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in pairwise(self.sizes)]
+        )
+        stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
+        return ((2 * draw(stream, torch.arange(len(bounds))) - 1) * bounds).float()
+
+
+def logits_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:
+    """[sample, feature] to [sample, action]."""
+    activations = observations
+    for matrix, bias in layers[:-1]:
+        activations = torch.addmm(bias, activations, matrix).relu_()
+    matrix, bias = layers[-1]
+    return torch.addmm(bias, activations, matrix)

@@ -1,0 +1,49 @@
+"""A `Config` resolved against the environment and the machine, so that bad input fails before any work."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+from fastcem.backends import Backend, choose_backend
+from fastcem.buffer import EpisodeBuffer
+from fastcem.config import Config
+from fastcem.envs import Task, find_task
+from fastcem.memory import require_memory
+from fastcem.network import Network
+from fastcem.presets import Method
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    method: Method
+    task: Task
+    network: Network
+    backend: Backend
+    target: float | None
+
+    def load_kernels(self, on_compile: Callable[[], None]) -> None:
+        """Load or compile the back end's kernels, by launching them on no runs at all."""
+        if self.backend.name != "fused":
+            return
+        from fastcem.kernels.cpu.jit import announcing_compilation
+
+        weights = torch.empty(0, self.network.weight_count, dtype=torch.float32)
+        buffer = EpisodeBuffer.empty(self.task, 0, 1, self.backend.device)
+        with announcing_compilation(on_compile):
+            self.backend.collector.play(weights, torch.empty(0, dtype=torch.int64), 0, buffer)
+            self.backend.cross_entropy(weights, buffer, torch.empty(0, 1, dtype=torch.bool))
+
+
+def make_plan(config: Config) -> Plan:
+    method, task = config.method, find_task(config.env_id, config.max_episode_steps)
+    network = Network((task.dynamics.FEATURES, *method.hidden, task.dynamics.ACTIONS))
+    backend = choose_backend(config, task, network)
+    require_memory(backend, task, network, method.episodes, config.eval_episodes)
+
+    target = config.target_return
+    if target is None and task.is_stock:
+        target = task.reward_threshold if method.target_return is None else method.target_return
+    return Plan(config, method, task, network, backend, None if target == math.inf else target)

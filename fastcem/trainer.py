@@ -1,0 +1,109 @@
+"""The cross-entropy method: play episodes, keep the elites, and learn to imitate them."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from fastcem.adam import Adam
+from fastcem.buffer import EpisodeBuffer, require_finite_returns
+from fastcem.config import Config
+from fastcem.elites import select_elites
+from fastcem.episodes import Episodes, Iteration
+from fastcem.errors import TrainingError
+from fastcem.evaluation import Evaluator
+from fastcem.plan import make_plan
+from fastcem.policy import Policy
+from fastcem.progress import Progress
+from fastcem.referee import Referee
+from fastcem.runs.display import Display
+from fastcem.runs.recorder import Recorder
+from fastcem.runs.summary import Summary
+from fastcem.streams import Serial
+
+
+class Trainer:
+    """Trains one policy. Its tensors have a leading run axis, of length 1."""
+
+    def __init__(self, config: Config | None = None) -> None:
+        self.plan = plan = make_plan(config or Config())
+        device, seeds = plan.backend.device, torch.tensor([plan.config.seed])
+        self._seeds = seeds.to(device)
+        self._learning_rate = torch.tensor([[plan.method.learning_rate]], dtype=torch.float32, device=device)
+        self._evaluator = Evaluator(plan, self._seeds)
+        self.adam = Adam.start(plan.network.initial_weights(seeds).to(device))
+        self.progress = Progress()
+
+    def _iterate(self, buffer: EpisodeBuffer) -> Tensor:
+        """One iteration of the method. Returns the [run, episode] mask of elites."""
+        method, backend, weights, before = (
+            self.plan.method,
+            self.plan.backend,
+            self.adam.weights,
+            self.progress,
+        )
+
+        # 1. Play a batch of whole episodes, sampling each action from the policy.
+        first_serial = Serial.TRAINING + before.iterations * method.episodes
+        backend.collector.play(weights, self._seeds, first_serial, buffer)
+
+        # 2, 3. A percentile of their returns is the bound, and the episodes that reach it are the elites.
+        bound, elite = select_elites(buffer.returns, method.percentile, keep_worst=method.keep_worst)
+
+        # 4. Take one Adam step on the cross-entropy of the elites' (observation, action) pairs.
+        loss, gradient = backend.cross_entropy(weights, buffer, elite)
+        elites = elite.sum(1, keepdim=True)
+        adam = self.adam.step(gradient, self._learning_rate, active=elites.bool())
+
+        # 5. Note the figures to log.
+        progress = Progress(
+            iterations=before.iterations + 1,
+            env_steps=before.env_steps + int(buffer.lengths.sum()),
+            elite_steps=before.elite_steps + int((buffer.lengths * elite).sum()),
+            updates=before.updates + bool(elites),
+            loss=float(loss),
+            reward_mean=float(buffer.returns.mean()),
+            reward_bound=float(bound),
+            elites=int(elites),
+        )
+        if not math.isfinite(progress.reward_mean + progress.loss + float(adam.weights.sum())):
+            require_finite_returns(buffer, self.plan.task)
+            raise TrainingError(
+                f"The loss is not finite in iteration {progress.iterations}. Lower --learning-rate."
+            )
+        self.adam, self.progress = adam, progress
+        return elite
+
+    def run(self) -> Summary:
+        """Train until the target is reached or the budget is spent, and write a run folder."""
+        referee, buffer = Referee(self.plan, self._evaluator), self._new_buffer()
+        recorder = Recorder(self.plan, self._evaluator, self.adam, self.progress)
+        with self.plan.backend.torch_threads(), recorder:
+            while True:
+                self._iterate(buffer)
+                verdict = referee.judge(self.progress, self.adam.weights, recorder.seconds)
+                recorder.log(self.adam, self.progress, verdict)
+                if verdict.stop_reason:
+                    return recorder.finish(
+                        verdict.stop_reason, self._evaluator.final_return(self.adam.weights)
+                    )
+
+    def step(self) -> Iteration:
+        """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
+        if self.progress.iterations == 0:
+            self.plan.load_kernels(Display(self.plan).announce_compilation)
+        buffer = self._new_buffer()  # the caller keeps it
+        with self.plan.backend.torch_threads():
+            elite = self._iterate(buffer)
+        progress = self.progress
+        return Iteration(
+            Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss
+        )
+
+    @property
+    def policy(self) -> Policy:
+        """A copy of the policy as it is now."""
+        return Policy(self.plan.network, self.adam.weights[0])
+
+    def _new_buffer(self) -> EpisodeBuffer:
+        return EpisodeBuffer.empty(self.plan.task, 1, self.plan.method.episodes, self.plan.backend.device)
