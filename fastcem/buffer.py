@@ -17,8 +17,9 @@ def action_dtype(task: Task) -> torch.dtype:
     return torch.uint8 if task.dynamics.ACTIONS <= 256 else torch.int32
 
 
-def bytes_per_step(task: Task) -> int:
-    return task.dynamics.FEATURES * torch.float32.itemsize + action_dtype(task).itemsize
+def bytes_per_step(task: Task, *, keep_slopes: bool) -> int:
+    floats = task.dynamics.FEATURES + keep_slopes * (task.dynamics.ACTIONS - 1)
+    return floats * torch.float32.itemsize + action_dtype(task).itemsize
 
 
 def ragged_range(lengths: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,10 +42,20 @@ class EpisodeBuffer:
     starts: Tensor  # [run, episode]
     lengths: Tensor  # [run, episode]
     returns: Tensor  # [run, episode]
+    # What the policy that played already knew about the loss, for a gradient kernel to start from.
+    slopes: Tensor  # [run, row, action - 1]: of each step's cross-entropy, at the logits of actions 1 and up
+    losses: Tensor  # [run, episode]: the sum of its steps' cross-entropies
 
     @classmethod
     def empty(
-        cls, task: Task, runs: int, episodes: int, device: torch.device, *, keep_steps: bool = True
+        cls,
+        task: Task,
+        runs: int,
+        episodes: int,
+        device: torch.device,
+        *,
+        keep_steps: bool,
+        keep_slopes: bool,
     ) -> "EpisodeBuffer":
         rows = episodes * task.time_limit if keep_steps else 0
         return cls(
@@ -53,6 +64,10 @@ class EpisodeBuffer:
             starts=torch.empty(runs, episodes, dtype=torch.int64, device=device),
             lengths=torch.empty(runs, episodes, dtype=torch.int64, device=device),
             returns=torch.empty(runs, episodes, dtype=xp.real_dtype(device), device=device),
+            slopes=torch.empty(
+                runs, rows * keep_slopes, task.dynamics.ACTIONS - 1, dtype=torch.float32, device=device
+            ),
+            losses=torch.empty(runs, episodes, dtype=xp.real_dtype(device), device=device),
         )
 
     @property

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fastcem.buffer import EpisodeBuffer, require_finite_returns
+from fastcem.buffer import require_finite_returns
 from fastcem.plan import Plan
 from fastcem.streams import Serial
 
@@ -22,7 +22,7 @@ class Evaluator:
     def __init__(self, plan: Plan, seeds: Tensor) -> None:
         backend, task, episodes = plan.backend, plan.task, plan.config.eval_episodes
         self._collector, self._task, self._seeds, self._episodes = backend.collector, task, seeds, episodes
-        self._buffer = EpisodeBuffer.empty(task, len(seeds), episodes, backend.device, keep_steps=False)
+        self._buffer = plan.new_buffer(len(seeds), episodes, keep_steps=False)
         self.most_steps = episodes * task.time_limit  # of one evaluation
         self.steps = 0
         self.count = 0

@@ -24,6 +24,12 @@ class Plan:
     backend: Backend
     target: float | None
 
+    def new_buffer(self, runs: int, episodes: int, *, keep_steps: bool = True) -> EpisodeBuffer:
+        device, keep_slopes = self.backend.device, self.backend.collector.records_slopes
+        return EpisodeBuffer.empty(
+            self.task, runs, episodes, device, keep_steps=keep_steps, keep_slopes=keep_slopes
+        )
+
     def load_kernels(self, on_compile: Callable[[], None]) -> None:
         """Load or compile the back end's kernels, by launching them on no runs at all."""
         if self.backend.name != "fused":
@@ -31,7 +37,7 @@ class Plan:
         from fastcem.kernels.cpu.jit import announcing_compilation
 
         weights = torch.empty(0, self.network.weight_count, dtype=torch.float32)
-        buffer = EpisodeBuffer.empty(self.task, 0, 1, self.backend.device)
+        buffer = self.new_buffer(0, 1)
         with announcing_compilation(on_compile):
             self.backend.collector.play(weights, torch.empty(0, dtype=torch.int64), 0, buffer)
             self.backend.cross_entropy(weights, buffer, torch.empty(0, 1, dtype=torch.bool))

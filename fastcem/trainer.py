@@ -106,4 +106,4 @@ class Trainer:
         return Policy(self.plan.network, self.adam.weights[0])
 
     def _new_buffer(self) -> EpisodeBuffer:
-        return EpisodeBuffer.empty(self.plan.task, 1, self.plan.method.episodes, self.plan.backend.device)
+        return self.plan.new_buffer(1, self.plan.method.episodes)

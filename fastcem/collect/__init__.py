@@ -8,6 +8,8 @@ from fastcem.buffer import EpisodeBuffer
 
 
 class Collector(Protocol):
+    records_slopes: bool  # whether it fills the buffer's `slopes` and `losses`
+
     def play(
         self,
         weights: Tensor,

@@ -1,14 +1,13 @@
 """The `fused` collector on the CPU: launches the rollout kernel."""
 
 import math
-from functools import cache
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from fastcem.buffer import EpisodeBuffer, action_dtype, bytes_per_step
+from fastcem.buffer import EpisodeBuffer, bytes_per_step
 from fastcem.envs import Task
+from fastcem.kernels.cpu.accumulator import Accumulator, Batch
 from fastcem.kernels.cpu.layers import Layers
 from fastcem.kernels.cpu.rollout import SHARE, Scratch, rollout_kernel
 from fastcem.kernels.cpu.vector import LANES
@@ -17,6 +16,8 @@ from fastcem.network import Network
 
 
 class FusedCollector:
+    records_slopes = True
+
     def __init__(self, task: Task, network: Network, workers: Workers, num_envs: int | None) -> None:
         self._task, self._network, self._workers = task, network, workers
         self._kernel = rollout_kernel(task.dynamics)
@@ -25,17 +26,17 @@ class FusedCollector:
         self._threads = min(workers.count, math.ceil(num_envs / LANES))
         self._lanes = min(LANES, num_envs // self._threads)
         self._mean_length = float(task.time_limit)  # of the latest episodes, to judge the next job's size
-        self._memory_of = cache(self._allocate)
+        self._memory: dict[int, tuple[Layers, Scratch, Accumulator]] = {}
 
-    def _allocate(self, thread: int) -> tuple[Layers, Scratch]:
-        actions = torch.empty(0, dtype=action_dtype(self._task)).numpy().dtype
-        return Layers.zeros(self._network.sizes), Scratch.zeros(
-            self._network.sizes, self._task.time_limit, actions
-        )
+    def _memory_of(self, thread: int, batch: Batch) -> tuple[Layers, Scratch, Accumulator]:
+        if thread not in self._memory:
+            sizes = self._network.sizes
+            accumulator = Accumulator.zeros(sizes, self._task.time_limit, batch.actions.dtype)
+            self._memory[thread] = Layers.zeros(sizes), Scratch.zeros(sizes), accumulator
+        return self._memory[thread]
 
     def scratch_bytes(self, episodes: int) -> int:
-        # The accumulator's ring is at most twice the time limit, and its rows are padded.
-        accumulator = 3 * self._task.time_limit * LANES * bytes_per_step(self._task)
+        accumulator = self._task.time_limit * LANES * bytes_per_step(self._task, keep_slopes=True)
         threads = min(self._threads, math.ceil(episodes / SHARE))
         return threads * (accumulator + Layers.bytes_for(self._network.sizes))
 
@@ -49,7 +50,7 @@ class FusedCollector:
         greedy: bool = False,
     ) -> None:
         runs, episodes = buffer.lengths.shape
-        time_limit, arrays = self._task.time_limit, buffer.arrays
+        time_limit, batch = self._task.time_limit, Batch(*buffer.arrays)
         first_rows = np.arange(0, episodes * time_limit, SHARE * time_limit)
         next_rows = first_rows[None].repeat(runs, axis=0)
         arguments = (
@@ -60,11 +61,11 @@ class FusedCollector:
             time_limit,
             self._lanes,
             greedy,
+            batch,
+            next_rows,
         )
         self._workers.run(
-            lambda thread, tickets: self._kernel(
-                *self._memory_of(thread), tickets, *arguments, next_rows, *arrays
-            ),
+            lambda thread, tickets: self._kernel(*self._memory_of(thread, batch), tickets, *arguments),
             runs,
             most_threads=min(self._threads, next_rows.size),
             multiply_adds=runs * episodes * self._mean_length * self._network.weight_count,

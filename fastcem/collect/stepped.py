@@ -23,11 +23,15 @@ def sample(logits: Tensor, chance: Tensor) -> Tensor:
 
 
 class TorchCollector:
+    records_slopes = False
+
     def __init__(self, task: Task, network: Network, num_envs: int) -> None:
         self._task, self._network, self._num_envs = task, network, num_envs
 
     def scratch_bytes(self, episodes: int) -> int:
-        accumulator = self._task.time_limit * (2 * bytes_per_step(self._task) + _INDEX_BYTES)
+        accumulator = self._task.time_limit * (
+            2 * bytes_per_step(self._task, keep_slopes=False) + _INDEX_BYTES
+        )
         return min(episodes, self._num_envs) * (accumulator + 2 * 4 * max(self._network.sizes))
 
     def play(

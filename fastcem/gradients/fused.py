@@ -1,13 +1,15 @@
-"""The loss step on the CPU: launches the gradient kernel."""
+"""The loss step on the CPU: launches the gradient kernel on the slopes that the rollout recorded."""
 
-from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastcem.buffer import EpisodeBuffer
-from fastcem.kernels.cpu.gradient import Scratch, gradient_kernel
+from fastcem.kernels.cpu import backprop, shallow
+from fastcem.kernels.cpu.accumulator import Batch
+from fastcem.kernels.cpu.gradient import Block, gradient_kernel
 from fastcem.kernels.cpu.layers import Layers
 from fastcem.kernels.cpu.workers import Workers
 from fastcem.network import Network
@@ -21,13 +23,17 @@ def _chunk_count(episodes: int) -> int:
 class FusedCrossEntropy:
     def __init__(self, network: Network, workers: Workers) -> None:
         self._network, self._workers = network, workers
-        self._kernel = gradient_kernel(network.sizes[0], network.sizes[-1])
+        self._way = shallow.SHALLOW if shallow.applies_to(network.sizes) else backprop.GENERAL
+        self._kernel = gradient_kernel(self._way, network.sizes[0], network.sizes[-1])
         self._sizes = np.array(network.sizes)
-        self._memory_of = cache(self._allocate)
+        self._memory: dict[int, tuple[Any, ...]] = {}
 
-    def _allocate(self, thread: int) -> tuple[Layers, Layers, Scratch]:
-        sizes = self._network.sizes
-        return Layers.zeros(sizes), Layers.zeros(sizes), Scratch.zeros(sizes)
+    def _memory_of(self, thread: int) -> tuple[Any, ...]:
+        if thread not in self._memory:
+            sizes, way = self._network.sizes, self._way
+            block = Block.zeros(sizes, way.samples)
+            self._memory[thread] = Layers.zeros(sizes), Layers.zeros(sizes), block, way.allocate(sizes)
+        return self._memory[thread]
 
     def scratch_bytes(self, episodes: int) -> int:
         chunks = _chunk_count(episodes)
@@ -35,28 +41,19 @@ class FusedCrossEntropy:
         return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
-        observations, actions, starts, lengths, _ = buffer.arrays
-        (runs, episodes), chosen = lengths.shape, elite.numpy()
+        batch, chosen = Batch(*buffer.arrays), elite.numpy()
+        runs, episodes = chosen.shape
         chunks, weight_count = _chunk_count(episodes), weights.shape[1]
-        gradients, losses = np.empty((runs, chunks, weight_count), np.float32), np.empty((runs, chunks))
-        steps = (lengths * chosen).sum(1)
-        arguments = (
-            weights.numpy(),
-            self._sizes,
-            observations,
-            actions,
-            starts,
-            lengths,
-            chosen,
-            gradients,
-            losses,
-        )
+        gradients = np.empty((runs, chunks, weight_count), np.float32)
+        steps = np.vecdot(batch.lengths, chosen)
+        arguments = (weights.numpy(), self._sizes, batch, chosen, gradients)
         self._workers.run(
             lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
             runs,
             most_threads=runs * chunks,
-            multiply_adds=2 * int(steps.sum()) * weight_count,
+            multiply_adds=int(steps.sum()) * weight_count,
         )
         steps = np.maximum(steps, 1)
-        gradient = (gradients.sum(1) / steps[:, None]).astype(np.float32)
-        return torch.from_numpy(losses.sum(1) / steps), torch.from_numpy(gradient)
+        gradient = gradients.sum(1)
+        gradient /= steps[:, None]
+        return torch.from_numpy((batch.losses * chosen).sum(1) / steps), torch.from_numpy(gradient)

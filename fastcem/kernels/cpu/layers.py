@@ -1,4 +1,4 @@
-"""What the rollout and the gradient share: the weights' layout, one matrix product, and the softmax."""
+"""What the rollout and the gradient share: the weights' layout, and one matrix product."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fastcem.kernels.cpu.jit import helper
-from fastcem.kernels.cpu.maths import at_least, exp
-from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, splat, store
+from fastcem.kernels.cpu.maths import at_least
+from fastcem.kernels.cpu.vector import LANES, Lanes, load, splat, store
 
 Array: TypeAlias = NDArray[Any]
 Tile: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
@@ -129,14 +129,5 @@ def store_tile(matrix: Array, row: int, column: int, tile: Tile) -> None:
 
 
 @helper
-def exponentiate(logits: Array, actions: int) -> tuple[Lanes, Lanes]:
-    """Turn [action, lane] logits into the softmax's numerators. Returns their sum and the top logit."""
-    top = load(logits, 0, 0)
-    for action in range(1, actions):
-        top = at_least(load(logits, action, 0), top)
-    total = as_lanes(0, np.float32)
-    for action in range(actions):
-        numerator = exp(load(logits, action, 0) - top)
-        store(logits, action, 0, numerator)
-        total += numerator
-    return total, top
+def add_to(matrix: Array, row: int, column: int, vector: Lanes) -> None:
+    store(matrix, row, column, load(matrix, row, column) + vector)

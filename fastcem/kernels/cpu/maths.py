@@ -82,7 +82,7 @@ def exp(x: Lanes) -> Lanes:
 
 @helper
 def log(x: Lanes) -> Lanes:
-    """Of float32 from 1 on: the exponent, plus 2 atanh((m - 1) / (m + 1)) of the mantissa m."""
+    """Of positive float32: the exponent, plus 2 atanh((m - 1) / (m + 1)) of the mantissa m."""
     exponent = (reinterpret(x, np.int32) >> 23) - 127
     mantissa = x * reinterpret((127 - exponent) << 23, np.float32)
     ratio = (mantissa - 1) / (mantissa + 1)

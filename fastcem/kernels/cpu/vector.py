@@ -7,7 +7,7 @@ so a result never depends on the lane that computed it.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numba
@@ -47,13 +47,17 @@ def _common_element(*operands: Any) -> Any:
     return max(elements, key=lambda element: getattr(element, "bitwidth", 1))
 
 
+def _indices(numbers: Iterable[int]) -> Any:
+    return ir.Constant(ir.VectorType(cgutils.int32_t, len(listed := list(numbers))), listed)
+
+
 def _convert(context: Any, builder: Any, value: Any, source: Any, element: Any) -> Any:
     """A scalar or a vector as a vector of `element`."""
     target = context.get_value_type(Vector(element))
     if not isinstance(source, Vector):
         scalar = context.cast(builder, value, source, element)
         first = builder.insert_element(target(ir.Undefined), scalar, cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
+        return builder.shuffle_vector(first, first, _indices([0] * LANES))
     if source.element == element:
         return value
     signed = getattr(source.element, "signed", False)
@@ -130,15 +134,16 @@ def _define_unary(function: Callable[..., Any], kind: Any, build: Callable[[Any,
     lower_builtin(function, Vector)(lambda context, builder, signature, values: build(builder, values[0]))
 
 
-def _absolute(builder: Any, value: Any) -> Any:
-    name = f"llvm.fabs.v{LANES}{value.type.element.intrinsic_name}"
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(value.type, [value.type]), name)
-    return builder.call(function, [value])
+def _call_llvm(builder: Any, name: str, *operands: Any) -> Any:
+    """Call a built-in whose result is typed as its first operand, and whose last is a vector."""
+    full_name = f"llvm.{name}.v{LANES}{operands[-1].type.element.intrinsic_name}"
+    function_type = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, full_name), operands)
 
 
 _define_unary(operator.neg, types.Float, lambda builder, value: builder.fneg(value))
 _define_unary(operator.invert, types.Boolean, lambda builder, value: builder.not_(value))
-_define_unary(abs, types.Float, _absolute)
+_define_unary(abs, types.Float, lambda builder, value: _call_llvm(builder, "fabs", value))
 
 
 @intrinsic
@@ -226,11 +231,14 @@ def store_interleaved(typing: Any, matrix: Any, vectors: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pairs = zip(cgutils.unpack_tuple(builder, values[1]), vectors, strict=True)
         columns = [_convert(context, builder, *pair, matrix.dtype) for pair in pairs]
-        rows = ir.VectorType(columns[0].type.element, LANES * len(columns))(ir.Undefined)
-        for position in range(rows.type.count):
-            lane, index = divmod(position, len(columns))
-            number = builder.extract_element(columns[index], cgutils.int32_t(lane))
-            rows = builder.insert_element(rows, number, cgutils.int32_t(position))
+        while len(columns) > 1:  # join them end to end, in pairs of equal length
+            columns += columns[-1:] * (len(columns) % 2)
+            both = _indices(range(2 * columns[0].type.count))
+            columns = [
+                builder.shuffle_vector(*pair, both) for pair in zip(columns[::2], columns[1::2], strict=True)
+            ]
+        order = _indices(index * LANES + lane for lane in range(LANES) for index in range(len(vectors)))
+        rows = builder.shuffle_vector(columns[0], columns[0], order)
         data = context.make_array(matrix)(context, builder, values[0]).data
         builder.store(rows, builder.bitcast(data, rows.type.as_pointer()), align=1)
 
@@ -239,8 +247,8 @@ def store_interleaved(typing: Any, matrix: Any, vectors: Any) -> Any:
 
 @intrinsic
 def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    """Copy `count` numbers between contiguous arrays. LLVM turns the plain loop into slow gathers."""
-    if target.dtype != source.dtype or not target.layout == source.layout == "C":
+    """Copy `count` numbers, from where one array starts to where another does, past the end of a row too."""
+    if target.dtype != source.dtype:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -251,18 +259,29 @@ def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
     return types.void(target, source, types.intp), generate
 
 
-@intrinsic
-def sum_lanes(typing: Any, vector: Any) -> Any:
-    """The sum of a vector of floats, by halving, so in an order that the compiler cannot change."""
+@intrinsic(prefer_literal=True)
+def registers(typing: Any, rows: Any) -> Any:
+    """A [rows, LANES] float32 matrix on the stack. Indexed by unrolled loops, it ends up in registers."""
+    matrix_type = types.Array(types.float32, 2, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        total = values[0]
-        while (half := total.type.count // 2) > 0:
-            indices = ir.VectorType(cgutils.int32_t, half)
-            low = builder.shuffle_vector(total, total, indices(list(range(half))))
-            high = builder.shuffle_vector(total, total, indices(list(range(half, 2 * half))))
-            total = builder.fadd(low, high)
-        return builder.extract_element(total, cgutils.int32_t(0))
+        memory = cgutils.alloca_once(builder, ir.ArrayType(ir.FloatType(), rows.literal_value * LANES))
+        matrix = context.make_array(matrix_type)(context, builder)
+        data = builder.bitcast(memory, matrix.data.type)
+        shape, strides = [rows.literal_value, LANES], [4 * LANES, 4]
+        shape, strides = ([cgutils.intp_t(number) for number in each] for each in (shape, strides))
+        context.populate_array(matrix, data=data, shape=shape, strides=strides, itemsize=4, meminfo=None)
+        return matrix._getvalue()
+
+    return matrix_type(rows), generate
+
+
+@intrinsic
+def sum_lanes(typing: Any, vector: Any) -> Any:
+    """The sum of a vector of floats, from the first lane to the last."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _call_llvm(builder, "vector.reduce.fadd", values[0].type.element(0), values[0])
 
     return vector.element(vector), generate
 

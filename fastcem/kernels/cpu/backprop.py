@@ -1,0 +1,121 @@
+"""Backpropagation through a network of any shape, in blocks that stay in the first-level cache."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcem.kernels.cpu.gradient import Backpropagation, Block
+from fastcem.kernels.cpu.jit import helper
+from fastcem.kernels.cpu.layers import (
+    ROWS,
+    Array,
+    Layers,
+    add_product,
+    add_to,
+    aligned_zeros,
+    relu,
+    row_length,
+    store_tile,
+)
+from fastcem.kernels.cpu.vector import LANES, as_lanes, load, select, splat, store
+
+SAMPLES = 32
+
+
+class Scratch(NamedTuple):
+    activations: Array  # [layer, sample, unit]; on the way back, the loss's slope at each unit
+    transposed: Array  # [layer - 1, unit, input]: the weights between hidden layers
+
+    @classmethod
+    def zeros(cls, sizes: tuple[int, ...]) -> "Scratch":
+        depth, widest = len(sizes) - 2, max(sizes[1:-1])
+        width = row_length(widest)
+        return cls(aligned_zeros(depth, SAMPLES, width), aligned_zeros(depth - 1, widest, width))
+
+
+@helper
+def add_gradient(
+    layers: Layers,
+    sums: Layers,
+    sizes: Array,
+    block: Block,
+    scratch: Scratch,
+    count: int,
+    features: int,
+    actions: int,
+) -> None:
+    hidden, last = scratch.activations, len(sizes) - 3
+    _forward(layers, 0, block.observations, features, hidden[0], sizes[1])
+    for layer in range(1, last + 1):
+        _forward(layers, layer, hidden[layer - 1], sizes[layer], hidden[layer], sizes[layer + 1])
+
+    _head_gradient(sums, hidden[last], sizes[last + 1], block.slopes, actions - 1)
+    _backward(sums, last, block.slopes, layers.head, actions - 1, hidden[last], sizes[last + 1])
+    for layer in range(last, 0, -1):
+        below, slopes, inputs, units = hidden[layer - 1], hidden[layer], sizes[layer], sizes[layer + 1]
+        _weight_gradient(sums.hidden[layer], below, inputs, slopes, units)
+        _backward(sums, layer - 1, slopes, scratch.transposed[layer - 1], units, below, inputs)
+    _weight_gradient(sums.hidden[0], block.observations, features, hidden[0], sizes[1])
+
+
+@helper
+def _forward(layers: Layers, layer: int, inputs: Array, input_count: int, outputs: Array, units: int) -> None:
+    matrix = layers.hidden[layer]
+    for unit in range(0, units, LANES):
+        bias = load(layers.biases, layer, unit)
+        for sample in range(0, SAMPLES, ROWS):
+            tile = add_product((bias, bias, bias, bias), inputs.T, sample, matrix, unit, input_count)
+            store_tile(outputs, sample, unit, relu(tile))
+
+
+@helper
+def _head_gradient(sums: Layers, hidden: Array, units: int, slopes: Array, outputs: int) -> None:
+    for output in range(outputs):
+        bias_sum = 0.0
+        for sample in range(SAMPLES):
+            bias_sum += slopes[sample, output]
+        sums.biases[len(sums.hidden), output] += bias_sum
+        for unit in range(0, units, LANES):
+            even = odd = as_lanes(0, np.float32)  # two sums, so that one runs while the other waits
+            for sample in range(0, SAMPLES, 2):
+                even += splat(slopes, sample, output) * load(hidden, sample, unit)
+                odd += splat(slopes, sample + 1, output) * load(hidden, sample + 1, unit)
+            add_to(sums.head, output, unit, even + odd)
+
+
+@helper
+def _backward(
+    sums: Layers, layer: int, slopes: Array, matrix: Array, outputs: int, hidden: Array, units: int
+) -> None:
+    """Replace a layer's activations by its slopes, from those of the next, and sum them for its biases."""
+    zero = as_lanes(0, np.float32)
+    for unit in range(0, units, LANES):
+        bias_sum = zero
+        for sample in range(0, SAMPLES, ROWS):
+            tile = add_product((zero, zero, zero, zero), slopes.T, sample, matrix, unit, outputs)
+            for index in range(ROWS):
+                slope = select(load(hidden, sample + index, unit) > 0, tile[index], 0)
+                store(hidden, sample + index, unit, slope)
+                bias_sum += slope
+        add_to(sums.biases, layer, unit, bias_sum)
+
+
+@helper
+def _weight_gradient(sums: Array, inputs: Array, input_count: int, slopes: Array, units: int) -> None:
+    zero = as_lanes(0, np.float32)
+    for unit in range(0, units, LANES):
+        for row in range(0, input_count, ROWS):
+            tile = add_product((zero, zero, zero, zero), inputs, row, slopes, unit, SAMPLES)
+            for index in range(ROWS):
+                add_to(sums, row + index, unit, tile[index])
+
+
+@helper
+def _transpose(layers: Layers, sizes: Array, scratch: Scratch) -> None:
+    for layer in range(1, len(sizes) - 2):
+        for row in range(sizes[layer]):
+            for unit in range(sizes[layer + 1]):
+                scratch.transposed[layer - 1, unit, row] = layers.hidden[layer, row, unit]
+
+
+GENERAL = Backpropagation(SAMPLES, Scratch.zeros, _transpose, add_gradient)
