@@ -40,18 +40,14 @@ def choose_backend(config: Config, task: Task, network: Network) -> Backend:
     threads = config.threads or torch.get_num_threads()
     on_cpu = device.type == "cpu"
     if config.backend == "fused" and not on_cpu:
-        raise InputError(
-            f"--backend fused has no kernels for {device}. Use --backend torch, or --device cpu."
-        )
+        raise InputError(f"--backend fused has no kernels for {device}. Use --backend torch, or --device cpu.")
 
     if config.backend == "torch" or not on_cpu:
         from fastcem.collect.stepped import TorchCollector
         from fastcem.gradients.autograd import AutogradCrossEntropy
 
         collector = TorchCollector(task, network, config.num_envs or (4096 if on_cpu else 65536))
-        return Backend(
-            "torch", device, threads, collector, AutogradCrossEntropy(network, task.time_limit, device)
-        )
+        return Backend("torch", device, threads, collector, AutogradCrossEntropy(network, task.time_limit, device))
 
     from fastcem.collect.fused import FusedCollector
     from fastcem.gradients.fused import FusedCrossEntropy

@@ -1,9 +1,11 @@
 """The tensors that hold a batch of finished episodes."""
 
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -11,6 +13,13 @@ from torch import Tensor
 from fastcem import xp
 from fastcem.envs import Task
 from fastcem.errors import TrainingError
+
+# Threads take episodes in shares of this many, and rows of the buffer in stretches with room for a share.
+SHARE = 32
+
+
+def room_for(episodes: int) -> int:
+    return episodes if episodes <= SHARE else math.ceil(episodes / SHARE) * SHARE
 
 
 def action_dtype(task: Task) -> torch.dtype:
@@ -22,11 +31,17 @@ def bytes_per_step(task: Task, *, keep_slopes: bool) -> int:
     return floats * torch.float32.itemsize + action_dtype(task).itemsize
 
 
-def ragged_range(lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """(owner, step) for every step of every episode: [2, 1] gives [0, 0, 1] and [0, 1, 0]."""
-    owners = torch.repeat_interleave(lengths)
-    firsts = lengths.cumsum(0) - lengths
-    return owners, torch.arange(len(owners), device=lengths.device) - firsts[owners]
+def ragged_range(starts: Tensor, lengths: Tensor) -> Tensor:
+    """Ranges end to end: starts [10, 20] and lengths [2, 3] give [10, 11, 20, 21, 22]."""
+    offsets = (starts - lengths.cumsum(0) + lengths).repeat_interleave(lengths)
+    return offsets + torch.arange(len(offsets), device=offsets.device)
+
+
+def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    # NumPy asks for huge pages and torch does not. Each `Trainer.step` takes a new buffer, and its page faults.
+    return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
 
 
 @dataclass(frozen=True)
@@ -48,26 +63,18 @@ class EpisodeBuffer:
 
     @classmethod
     def empty(
-        cls,
-        task: Task,
-        runs: int,
-        episodes: int,
-        device: torch.device,
-        *,
-        keep_steps: bool,
-        keep_slopes: bool,
+        cls, task: Task, runs: int, episodes: int, device: torch.device, *, keep_steps: bool, keep_slopes: bool
     ) -> "EpisodeBuffer":
-        rows = episodes * task.time_limit if keep_steps else 0
+        rows = room_for(episodes) * task.time_limit if keep_steps else 0
+        features, actions, real = task.dynamics.FEATURES, task.dynamics.ACTIONS, xp.real_dtype(device)
         return cls(
-            observations=torch.empty(runs, rows, task.dynamics.FEATURES, dtype=torch.float32, device=device),
-            actions=torch.empty(runs, rows, dtype=action_dtype(task), device=device),
-            starts=torch.empty(runs, episodes, dtype=torch.int64, device=device),
-            lengths=torch.empty(runs, episodes, dtype=torch.int64, device=device),
-            returns=torch.empty(runs, episodes, dtype=xp.real_dtype(device), device=device),
-            slopes=torch.empty(
-                runs, rows * keep_slopes, task.dynamics.ACTIONS - 1, dtype=torch.float32, device=device
-            ),
-            losses=torch.empty(runs, episodes, dtype=xp.real_dtype(device), device=device),
+            observations=_empty((runs, rows, features), torch.float32, device),
+            actions=_empty((runs, rows), action_dtype(task), device),
+            starts=_empty((runs, episodes), torch.int64, device),
+            lengths=_empty((runs, episodes), torch.int64, device),
+            returns=_empty((runs, episodes), real, device),
+            slopes=_empty((runs, rows * keep_slopes, actions - 1), torch.float32, device),
+            losses=_empty((runs, episodes), real, device),
         )
 
     @property
@@ -81,9 +88,8 @@ class EpisodeBuffer:
 
     def pairs(self, run: int, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The observations and actions of the chosen episodes (a mask, or indices), end to end."""
-        owners, steps = ragged_range(self.lengths[run, chosen])
-        rows = self.starts[run, chosen][owners] + steps
-        return self.observations[run, rows], self.actions[run, rows].long()
+        rows = ragged_range(self.starts[run, chosen], self.lengths[run, chosen])
+        return self.observations[run].index_select(0, rows), self.actions[run].index_select(0, rows).long()
 
 
 def require_finite_returns(buffer: EpisodeBuffer, task: Task) -> None:

@@ -2,17 +2,23 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
+
+from tyro.conf import arg
 
 from fastcem.errors import InputError
 from fastcem.presets import PRESETS, Method, PresetName, StopOn
 
 BackendName = Literal["auto", "fused", "torch"]
+
+# A setting that may be left to the preset, the environment or the machine. Its help names the default.
+Value = TypeVar("Value")
+IfGiven = Annotated[Value | None, arg(help_behavior_hint="")]
 
 DEFAULT_MAX_ITERATIONS = 1000
 MAX_LEARNING_RATE = 1000
@@ -28,7 +34,7 @@ _WHOLE_NUMBERS = {
     "total_timesteps": (1, 2**63 - 1),
     "max_episode_steps": (1, 2**31 - 1),
 }
-_REAL_NUMBERS = {
+_REAL_NUMBERS: dict[str, tuple[Callable[[float], bool], str]] = {
     "percentile": (lambda x: 0 <= x <= 100, "a number from 0 to 100"),
     "learning_rate": (lambda x: 0 < x <= MAX_LEARNING_RATE, f"above 0 and at most {MAX_LEARNING_RATE}"),
     "target_return": (lambda x: x > -math.inf, "a number, or inf to never stop"),
@@ -50,41 +56,41 @@ class Config:
     preset: PresetName = "default"
     """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
 
-    episodes: int | None = None
-    """Episodes in a batch. Default: 64, or 16 in the tutorial preset."""
-    percentile: float | None = None
-    """Episodes whose return reaches this percentile of the batch are the elites. Default: 70."""
-    hidden: Sequence[int] | None = None
-    """Width of each hidden layer, as in --hidden 64 64. Default: 128."""
-    learning_rate: float | None = None
-    """Adam's step size. Default: 0.01."""
+    episodes: IfGiven[int] = None
+    """Episodes in a batch. (default: 64, or 16 in the tutorial preset)"""
+    percentile: IfGiven[float] = None
+    """Episodes whose return reaches this percentile of the batch are the elites. (default: 70)"""
+    hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = None
+    """Width of each hidden layer, as in --hidden 64 64. (default: 128)"""
+    learning_rate: IfGiven[float] = None
+    """Adam's step size. (default: 0.01)"""
     seed: int = 0
     """Equal seeds give equal runs."""
 
-    target_return: float | None = None
-    """Stop at this return; inf never stops. Default: the preset's, else the environment's threshold."""
-    stop_on: StopOn | None = None
-    """What must reach the target: an evaluation, or a batch's mean. Default: eval."""
-    eval_every: int | None = None
-    """Iterations between evaluations. Default: when it looks solved, and for under a tenth of the steps."""
+    target_return: IfGiven[float] = None
+    """Stop at this return; inf never stops. (default: the preset's, else the environment's threshold)"""
+    stop_on: IfGiven[StopOn] = None
+    """What must reach the target: an evaluation, or a batch's mean. (default: eval)"""
+    eval_every: IfGiven[int] = None
+    """Iterations between evaluations. (default: when it looks solved, and for under a tenth of the steps)"""
     eval_episodes: int = 128
     """Greedy episodes in an evaluation, at least 100."""
 
-    max_iterations: int | None = None
-    """Budget in iterations. Default: 1000 if no other budget is given."""
-    total_timesteps: int | None = None
+    max_iterations: IfGiven[int] = None
+    """Budget in iterations. (default: 1000 if no other budget is given)"""
+    total_timesteps: IfGiven[int] = None
     """Budget in environment steps. The batch that passes it is finished."""
-    max_seconds: float | None = None
+    max_seconds: IfGiven[float] = None
     """Budget in seconds of training. The batch that passes it is finished."""
-    max_episode_steps: int | None = None
-    """Time limit of an episode. Default: the environment's. With another, there is no default target."""
+    max_episode_steps: IfGiven[int] = None
+    """Time limit of an episode. Changing it drops the default target. (default: the environment's)"""
 
-    num_envs: int | None = None
-    """Most copies of the environment to step at once; changes only the speed. Default: by back end."""
-    threads: int | None = None
-    """CPU threads; changes only the speed. Default: one for each core."""
-    run_dir: Path | str | None = None
-    """Folder for the logs and the policy. Default: a new one under runs/."""
+    num_envs: IfGiven[int] = None
+    """Most copies of the environment to step at once; changes only the speed. (default: by back end)"""
+    threads: IfGiven[int] = None
+    """CPU threads; changes only the speed. (default: one for each core)"""
+    run_dir: Annotated[Path | str | None, arg(metavar="DIR", help_behavior_hint="")] = None
+    """Folder for the logs and the policy. (default: a new one under runs/)"""
     quiet: bool = False
     """Print nothing but errors."""
 

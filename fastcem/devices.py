@@ -11,7 +11,7 @@ def find_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        if not torch.backends.cuda.is_built():
             cause = f"torch {torch.__version__} was built without CUDA. Install a CUDA build"
         elif count == 0:
             cause = "torch finds no CUDA GPU. Check the driver with nvidia-smi"

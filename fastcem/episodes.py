@@ -30,9 +30,7 @@ class Episodes:
     def __getitem__(self, index: int) -> Episode:
         start = int(self._buffer.starts[self._run, index])
         rows = slice(start, start + int(self.lengths[index]))
-        return Episode(
-            self._buffer.observations[self._run, rows], self._buffer.actions[self._run, rows].long()
-        )
+        return Episode(self._buffer.observations[self._run, rows], self._buffer.actions[self._run, rows].long())
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[index] for index in range(len(self)))

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 
 from fastcem.backends import Backend
-from fastcem.buffer import bytes_per_step
+from fastcem.buffer import bytes_per_step, room_for
 from fastcem.devices import free_bytes
 from fastcem.envs import Task
 from fastcem.errors import InputError
@@ -17,7 +17,7 @@ def require_memory(backend: Backend, task: Task, network: Network, episodes: int
     def needed(episodes: int) -> int:
         """In the worst case, which is where training leads: every episode reaches the time limit."""
         return (
-            episodes * task.time_limit * bytes_per_step(task, keep_slopes=backend.collector.records_slopes)
+            room_for(episodes) * task.time_limit * bytes_per_step(task, keep_slopes=backend.collector.records_slopes)
             + (episodes + eval_episodes) * _BYTES_PER_EPISODE
             + network.weight_count * _BYTES_PER_WEIGHT
             + backend.collector.scratch_bytes(max(episodes, eval_episodes))
@@ -30,9 +30,7 @@ def require_memory(backend: Backend, task: Task, network: Network, episodes: int
     # Suggest a little less than fits now, since free memory moves.
     fitting = bisect_right(range(1, episodes), 0.9 * free, key=needed)
     mend = (
-        f"--episodes {fitting} would fit"
-        if fitting > 1
-        else "Lower --hidden, --max-episode-steps or --eval-episodes"
+        f"--episodes {fitting} would fit" if fitting > 1 else "Lower --hidden, --max-episode-steps or --eval-episodes"
     )
     raise InputError(
         f"{episodes:,} episodes of up to {task.time_limit:,} steps with a {network} network need "

@@ -1,6 +1,7 @@
 """The policy's ReLU network, as functions of one flat vector of weights."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import torch
@@ -21,7 +22,7 @@ class Network:
     def __str__(self) -> str:
         return "-".join(map(str, self.sizes))
 
-    @property
+    @cached_property
     def weight_count(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
 
@@ -38,7 +39,8 @@ class Network:
             [torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in pairwise(self.sizes)]
         )
         stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
-        return ((2 * draw(stream, torch.arange(len(bounds))) - 1) * bounds).float()
+        chances: Tensor = draw(stream, torch.arange(len(bounds)))
+        return ((2 * chances - 1) * bounds).float()
 
 
 def logits_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:

@@ -26,9 +26,7 @@ class Plan:
 
     def new_buffer(self, runs: int, episodes: int, *, keep_steps: bool = True) -> EpisodeBuffer:
         device, keep_slopes = self.backend.device, self.backend.collector.records_slopes
-        return EpisodeBuffer.empty(
-            self.task, runs, episodes, device, keep_steps=keep_steps, keep_slopes=keep_slopes
-        )
+        return EpisodeBuffer.empty(self.task, runs, episodes, device, keep_steps=keep_steps, keep_slopes=keep_slopes)
 
     def load_kernels(self, on_compile: Callable[[], None]) -> None:
         """Load or compile the back end's kernels, by launching them on no runs at all."""

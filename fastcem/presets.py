@@ -25,7 +25,5 @@ class Method:
 
 PRESETS: dict[PresetName, Method] = {
     "default": Method(),
-    "tutorial": Method(
-        episodes=16, target_return=180.0, stop_on="batch", keep_worst=True, must_exceed_target=True
-    ),
+    "tutorial": Method(episodes=16, target_return=180.0, stop_on="batch", keep_worst=True, must_exceed_target=True),
 }

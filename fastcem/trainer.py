@@ -36,12 +36,7 @@ class Trainer:
 
     def _iterate(self, buffer: EpisodeBuffer) -> Tensor:
         """One iteration of the method. Returns the [run, episode] mask of elites."""
-        method, backend, weights, before = (
-            self.plan.method,
-            self.plan.backend,
-            self.adam.weights,
-            self.progress,
-        )
+        method, backend, weights, before = (self.plan.method, self.plan.backend, self.adam.weights, self.progress)
 
         # 1. Play a batch of whole episodes, sampling each action from the policy.
         first_serial = Serial.TRAINING + before.iterations * method.episodes
@@ -68,9 +63,7 @@ class Trainer:
         )
         if not math.isfinite(progress.reward_mean + progress.loss + float(adam.weights.sum())):
             require_finite_returns(buffer, self.plan.task)
-            raise TrainingError(
-                f"The loss is not finite in iteration {progress.iterations}. Lower --learning-rate."
-            )
+            raise TrainingError(f"The loss is not finite in iteration {progress.iterations}. Lower --learning-rate.")
         self.adam, self.progress = adam, progress
         return elite
 
@@ -84,9 +77,7 @@ class Trainer:
                 verdict = referee.judge(self.progress, self.adam.weights, recorder.seconds)
                 recorder.log(self.adam, self.progress, verdict)
                 if verdict.stop_reason:
-                    return recorder.finish(
-                        verdict.stop_reason, self._evaluator.final_return(self.adam.weights)
-                    )
+                    return recorder.finish(verdict.stop_reason, self._evaluator.final_return(self.adam.weights))
 
     def step(self) -> Iteration:
         """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
@@ -96,9 +87,7 @@ class Trainer:
         with self.plan.backend.torch_threads():
             elite = self._iterate(buffer)
         progress = self.progress
-        return Iteration(
-            Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss
-        )
+        return Iteration(Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss)
 
     @property
     def policy(self) -> Policy:

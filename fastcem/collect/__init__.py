@@ -11,13 +11,7 @@ class Collector(Protocol):
     records_slopes: bool  # whether it fills the buffer's `slopes` and `losses`
 
     def play(
-        self,
-        weights: Tensor,
-        seeds: Tensor,
-        first_serial: int,
-        buffer: EpisodeBuffer,
-        *,
-        greedy: bool = False,
+        self, weights: Tensor, seeds: Tensor, first_serial: int, buffer: EpisodeBuffer, *, greedy: bool = False
     ) -> None:
         """Fill the buffer. Episode e of run r draws from the stream (seeds[r], first_serial + e).
 

@@ -5,14 +5,16 @@ import math
 import numpy as np
 from torch import Tensor
 
-from fastcem.buffer import EpisodeBuffer, bytes_per_step
+from fastcem.buffer import SHARE, EpisodeBuffer, bytes_per_step
 from fastcem.envs import Task
 from fastcem.kernels.cpu.accumulator import Accumulator, Batch
 from fastcem.kernels.cpu.layers import Layers
-from fastcem.kernels.cpu.rollout import SHARE, Scratch, rollout_kernel
+from fastcem.kernels.cpu.rollout import Scratch, rollout_kernel
 from fastcem.kernels.cpu.vector import LANES
 from fastcem.kernels.cpu.workers import Workers
 from fastcem.network import Network
+
+_STEP_COST = 400  # of sampling, physics and recording, in multiply-adds
 
 
 class FusedCollector:
@@ -25,7 +27,7 @@ class FusedCollector:
         num_envs = num_envs or LANES * workers.count
         self._threads = min(workers.count, math.ceil(num_envs / LANES))
         self._lanes = min(LANES, num_envs // self._threads)
-        self._mean_length = float(task.time_limit)  # of the latest episodes, to judge the next job's size
+        self._mean_length = min(task.time_limit, 32.0)  # of the latest episodes, to judge the next job's size
         self._memory: dict[int, tuple[Layers, Scratch, Accumulator]] = {}
 
     def _memory_of(self, thread: int, batch: Batch) -> tuple[Layers, Scratch, Accumulator]:
@@ -41,34 +43,17 @@ class FusedCollector:
         return threads * (accumulator + Layers.bytes_for(self._network.sizes))
 
     def play(
-        self,
-        weights: Tensor,
-        seeds: Tensor,
-        first_serial: int,
-        buffer: EpisodeBuffer,
-        *,
-        greedy: bool = False,
+        self, weights: Tensor, seeds: Tensor, first_serial: int, buffer: EpisodeBuffer, *, greedy: bool = False
     ) -> None:
         runs, episodes = buffer.lengths.shape
-        time_limit, batch = self._task.time_limit, Batch(*buffer.arrays)
-        first_rows = np.arange(0, episodes * time_limit, SHARE * time_limit)
-        next_rows = first_rows[None].repeat(runs, axis=0)
-        arguments = (
-            weights.numpy(),
-            self._sizes,
-            seeds.numpy(),
-            int(first_serial),
-            time_limit,
-            self._lanes,
-            greedy,
-            batch,
-            next_rows,
-        )
+        batch, stretches = Batch(*buffer.arrays), np.zeros(runs, np.int64)
+        policies = weights.numpy(), self._sizes, seeds.numpy()
+        arguments = *policies, int(first_serial), self._task.time_limit, self._lanes, greedy, batch, stretches
         self._workers.run(
             lambda thread, tickets: self._kernel(*self._memory_of(thread, batch), tickets, *arguments),
             runs,
-            most_threads=min(self._threads, next_rows.size),
-            multiply_adds=runs * episodes * self._mean_length * self._network.weight_count,
+            most_threads=min(self._threads, runs * math.ceil(episodes / SHARE)),
+            multiply_adds=runs * episodes * self._mean_length * (self._network.weight_count + _STEP_COST),
         )
         if runs:
-            self._mean_length = int(next_rows[0, 0]) / min(episodes, SHARE)
+            self._mean_length = int(batch.lengths.sum()) / batch.lengths.size

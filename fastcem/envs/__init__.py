@@ -1,5 +1,6 @@
 """The built-in environments, and the lookup from a Gymnasium id to one of them."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from fastcem.streams import Stream
 from fastcem.xp import State, Values
 
 
-class Dynamics(Protocol):
+class Dynamics(Hashable, Protocol):
     """A module of branch-free functions over many copies at once, which every back end runs."""
 
     __name__: str

@@ -36,7 +36,5 @@ class AutogradCrossEntropy:
     def _summed(self, weights: Tensor, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         with torch.enable_grad():
             weights = weights.detach().requires_grad_()
-            loss = cross_entropy(
-                logits_of(self._network.layers(weights), observations), actions, reduction="sum"
-            )
+            loss = cross_entropy(logits_of(self._network.layers(weights), observations), actions, reduction="sum")
             return loss.detach(), torch.autograd.grad(loss, weights)[0]

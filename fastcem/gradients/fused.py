@@ -54,6 +54,5 @@ class FusedCrossEntropy:
             multiply_adds=int(steps.sum()) * weight_count,
         )
         steps = np.maximum(steps, 1)
-        gradient = gradients.sum(1)
-        gradient /= steps[:, None]
+        gradient = gradients.sum(1) / steps.astype(np.float32)[:, None]
         return torch.from_numpy((batch.losses * chosen).sum(1) / steps), torch.from_numpy(gradient)

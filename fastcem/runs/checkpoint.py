@@ -50,11 +50,7 @@ def load_policy(run_dir: str | PathLike[str], *, best: bool = False) -> Policy:
         except Exception as error:  # what torch raises depends on where the damage is
             raise InputError(f"{str(path)!r} is damaged, or is not a fastcem checkpoint.") from error
     if version != FORMAT:
-        raise InputError(
-            f"{str(path)!r} has format {version!r}, and this release reads {FORMAT}. Upgrade fastcem."
-        )
+        raise InputError(f"{str(path)!r} has format {version!r}, and this release reads {FORMAT}. Upgrade fastcem.")
     if not isinstance(policy, Policy):
-        raise InputError(
-            f"The run in {str(run_dir)!r} ended with no best policy. Leave out best=True for its latest."
-        )
+        raise InputError(f"The run in {str(run_dir)!r} ended with no best policy. Leave out best=True for its latest.")
     return policy

@@ -28,9 +28,7 @@ class Display:
         plan, backend = self._plan, self._plan.backend
         goal = "no target" if plan.target is None else f"target {plan.target:g}"
         threads = f" ({_count(backend.threads, 'thread')})" if backend.device.type == "cpu" else ""
-        self._print(
-            f"Training on {plan.task.env_id} with the {backend.name} back end on {backend.device}{threads}."
-        )
+        self._print(f"Training on {plan.task.env_id} with the {backend.name} back end on {backend.device}{threads}.")
         self._print(
             f"{_count(plan.method.episodes, 'episode')} a batch, percentile {plan.method.percentile:g} of 100, "
             f"{plan.network} network, seed {plan.config.seed}, {goal}."
@@ -48,18 +46,16 @@ class Display:
             self._live.start()
             self._shown_at = 0  # a run of a few milliseconds should not wait for the screen
 
-    def update(
-        self, progress: Progress, seconds: float, steps_per_second: float, budget_spent: float
-    ) -> None:
+    def update(self, progress: Progress, seconds: float, steps_per_second: float, budget_spent: float) -> None:
         if self._as_tutorial:
             self._print(
                 f"{progress.iterations}: loss={progress.loss:.3f}, reward_mean={progress.reward_mean:.1f}, "
                 f"reward_bound={progress.reward_bound:.1f}"
             )
         elif seconds - self._shown_at >= (0.1 if self._live else 1.0):
-            # Only the budget's end can be foreseen: the target may come sooner.
+            # Until the budget is spent, at the pace so far. The target may come sooner.
             left = timedelta(seconds=round(min(seconds * max(1 / budget_spent - 1, 0), 1e9)))
-            self._show(progress, steps_per_second, f"  max {left} left")
+            self._show(progress, steps_per_second, f"  {left} left")
             self._shown_at = seconds
 
     def close(self, progress: Progress, steps_per_second: float) -> None:
@@ -74,8 +70,8 @@ class Display:
             f"{summary.train_seconds:.3f} s of training"
         )
         if summary.solved:
-            measure = "A batch's mean return" if self._plan.method.stop_on == "batch" else "The greedy policy"
-            self._print(f"Solved! {measure} reached {self._plan.target:g} after {work}.")
+            judge = "A batch's mean" if self._plan.method.stop_on == "batch" else "An evaluation"
+            self._print(f"Solved! {judge} reached the target after {work}.")
         elif summary.stop_reason in ("interrupted", "failed"):
             self._print(f"{summary.stop_reason.capitalize()} after {work}.")
         else:
@@ -100,9 +96,7 @@ class Display:
             self._print(f"See the curves:  {command}")
 
     def _show(self, progress: Progress, steps_per_second: float, ending: str = "") -> None:
-        speed = (
-            f"{steps_per_second / 1e6:.1f}M" if steps_per_second >= 1e6 else f"{steps_per_second / 1e3:.0f}k"
-        )
+        speed = f"{steps_per_second / 1e6:.1f}M" if steps_per_second >= 1e6 else f"{steps_per_second / 1e3:.0f}k"
         line = (
             f"{progress.iterations:5d}  return {progress.reward_mean:5.1f}  bound {progress.reward_bound:5.1f}  "
             f"loss {progress.loss:.3f}  {speed:>6} steps/s{ending}"

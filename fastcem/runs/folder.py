@@ -32,9 +32,7 @@ def create_run_folder(plan: Plan) -> Path:
             raise InputError(
                 f"Cannot write the run folder {str(folder)!r}: {cause}. Choose another --run-dir."
             ) from error
-    raise InputError(
-        f"{str(given)!r} already holds a run, or files named like one's. Choose another --run-dir."
-    )
+    raise InputError(f"{str(given)!r} already holds a run, or files named like one's. Choose another --run-dir.")
 
 
 def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:

@@ -20,9 +20,7 @@ class Logs:
         self._events = (folder / f"{EVENTS_PREFIX}.{int(time.time())}.fastcem").open("xb")
         self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
-    def write(
-        self, progress: Progress, eval_return: float | None, seconds: float, steps_per_second: float
-    ) -> None:
+    def write(self, progress: Progress, eval_return: float | None, seconds: float, steps_per_second: float) -> None:
         self._metrics.write(
             f"{progress.iterations},{progress.env_steps},{progress.loss},{progress.reward_mean},"
             f"{progress.reward_bound},{progress.elites},{'' if eval_return is None else eval_return},{seconds:.6f}\n"

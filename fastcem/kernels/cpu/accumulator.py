@@ -37,7 +37,7 @@ class Accumulator(NamedTuple):
 
     @classmethod
     def zeros(cls, sizes: tuple[int, ...], time_limit: int, action_dtype: DTypeLike) -> "Accumulator":
-        steps = time_limit + 67 | 3  # off any power of two, or all lanes would write to the same cache sets
+        steps = time_limit | 15  # off a power of two, or all lanes would write to the same cache sets
         return cls(
             observations=aligned_zeros(LANES, steps, sizes[0]),
             actions=aligned_zeros(LANES, steps, dtype=action_dtype),
@@ -68,6 +68,14 @@ def accumulate(
 
 
 @helper
+def put_down(accumulator: Accumulator, lengths: Lanes, returns: Lanes, losses: Lanes) -> None:
+    """Leave every lane's totals where `emit` finds them."""
+    store(accumulator.lengths, 0, 0, lengths)
+    store(accumulator.returns, 0, 0, returns)
+    store(accumulator.losses, 0, 0, losses)
+
+
+@helper
 def emit(accumulator: Accumulator, lane: int, batch: Batch, run: int, row: int) -> None:
     """Move the episode that has ended in a lane into the batch, from `row` on."""
     episode, length = accumulator.episodes[0, lane], accumulator.lengths[0, lane]
@@ -76,8 +84,6 @@ def emit(accumulator: Accumulator, lane: int, batch: Batch, run: int, row: int) 
     batch.returns[run, episode] = accumulator.returns[0, lane]
     batch.losses[run, episode] = accumulator.losses[0, lane]
     if batch.actions.size:
-        copy(
-            batch.observations[run, row], accumulator.observations[lane], length * batch.observations.shape[2]
-        )
+        copy(batch.observations[run, row], accumulator.observations[lane], length * batch.observations.shape[2])
         copy(batch.actions[run, row:], accumulator.actions[lane], length)
         copy(batch.slopes[run, row], accumulator.slopes[lane], length * batch.slopes.shape[2])

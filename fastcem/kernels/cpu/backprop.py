@@ -35,14 +35,7 @@ class Scratch(NamedTuple):
 
 @helper
 def add_gradient(
-    layers: Layers,
-    sums: Layers,
-    sizes: Array,
-    block: Block,
-    scratch: Scratch,
-    count: int,
-    features: int,
-    actions: int,
+    layers: Layers, sums: Layers, sizes: Array, block: Block, scratch: Scratch, count: int, features: int, actions: int
 ) -> None:
     hidden, last = scratch.activations, len(sizes) - 3
     _forward(layers, 0, block.observations, features, hidden[0], sizes[1])
@@ -84,9 +77,7 @@ def _head_gradient(sums: Layers, hidden: Array, units: int, slopes: Array, outpu
 
 
 @helper
-def _backward(
-    sums: Layers, layer: int, slopes: Array, matrix: Array, outputs: int, hidden: Array, units: int
-) -> None:
+def _backward(sums: Layers, layer: int, slopes: Array, matrix: Array, outputs: int, hidden: Array, units: int) -> None:
     """Replace a layer's activations by its slopes, from those of the next, and sum them for its biases."""
     zero = as_lanes(0, np.float32)
     for unit in range(0, units, LANES):

@@ -28,9 +28,7 @@ def stands_in_for(original: Callable[..., Any]) -> Callable[[Function], Function
     """Compile a kernel's calls to `original` as the decorated function, inlined to keep vectors in registers."""
 
     def register(function: Function) -> Function:
-        overload(original, jit_options=_INLINE, strict=False, prefer_literal=True)(
-            lambda *argument_types: function
-        )
+        overload(original, jit_options=_INLINE, strict=False, prefer_literal=True)(lambda *argument_types: function)
         return function
 
     return register

@@ -93,9 +93,7 @@ def flatten_gradient(layers: Layers, sizes: Array, gradient: Array) -> None:
     for unit in range(units + 1):
         gradient[offset] = 0
         for action in range(1, actions):
-            source, index = (
-                (layers.head[action - 1], unit) if unit < units else (layers.biases[depth], action - 1)
-            )
+            source, index = (layers.head[action - 1], unit) if unit < units else (layers.biases[depth], action - 1)
             gradient[offset + action], source[index] = source[index], 0
             gradient[offset] -= gradient[offset + action]
         offset += actions

@@ -6,28 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcem.buffer import SHARE
 from fastcem.envs import Dynamics
-from fastcem.kernels.cpu.accumulator import Accumulator, Batch, accumulate, emit
+from fastcem.kernels.cpu.accumulator import Accumulator, Batch, accumulate, emit, put_down
 from fastcem.kernels.cpu.forward import compute_logits
 from fastcem.kernels.cpu.jit import helper, kernel, register_helpers
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, aligned_zeros, unflatten
 from fastcem.kernels.cpu.sampling import best_action, sample_action
-from fastcem.kernels.cpu.vector import (
-    LANES,
-    Lanes,
-    as_lanes,
-    lane_bits,
-    load,
-    lowest_lane,
-    select,
-    store,
-    take_ticket,
-)
+from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, lane_bits, load, lowest_lane, select, store, take_ticket
 from fastcem.streams import draw, open_stream
 from fastcem.xp import State
 
-# Threads take episodes in shares of this many, and pack each share into its own stretch of the buffer.
-SHARE = 32
 IDLE = -1  # in place of an episode's number
 
 
@@ -59,6 +48,13 @@ def _next_episode(last: int, tickets: Array, run: int) -> int:
     return last + 1 if (last + 1) % SHARE else take_ticket(tickets, run) * SHARE
 
 
+@helper
+def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int]:
+    """Rows for this thread alone. Any SHARE episodes fit, so it never needs more stretches than shares."""
+    first = take_ticket(stretches, run) * SHARE * time_limit
+    return first, first + SHARE * time_limit
+
+
 @cache
 def rollout_kernel(dynamics: Dynamics) -> Any:
     """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
@@ -79,34 +75,36 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
         lanes: int,
         greedy: bool,
         batch: Batch,
-        next_rows: Array,
+        stretches: Array,
     ) -> None:
         runs, episode_count = batch.lengths.shape
+        fresh_totals = as_lanes(0, np.int64), as_lanes(0, np.float64), as_lanes(0, np.float64)
         for run in range(runs):
             if tickets[run] * SHARE >= episode_count:
                 continue  # other threads have taken all of this run
             unflatten(weights[run], sizes, layers)
             store(accumulator.episodes, 0, 0, IDLE)
-            seed, length = as_lanes(seeds[run], np.int64), as_lanes(0, np.int64)
+            seed = as_lanes(seeds[run], np.int64)
             stream = seed, seed
             state = reset(stream)
-            total = loss = as_lanes(0, np.float64)
+            length, total, loss = fresh_totals
             playing = ended = length == 0
             free_lanes, last_started = (1 << lanes) - 1, IDLE
+            row = stretch_end = 0
 
             while True:
                 if free_lanes:
                     # Emit the episodes that have ended, and start the next ones in their lanes at once.
-                    store(accumulator.lengths, 0, 0, length)
-                    store(accumulator.returns, 0, 0, total)
-                    store(accumulator.losses, 0, 0, loss)
+                    put_down(accumulator, length, total, loss)
                     while free_lanes:
                         lane = lowest_lane(free_lanes)
                         free_lanes &= free_lanes - 1
                         if accumulator.episodes[0, lane] != IDLE:
-                            share = accumulator.episodes[0, lane] // SHARE
-                            emit(accumulator, lane, batch, run, next_rows[run, share])
-                            next_rows[run, share] += accumulator.lengths[0, lane]
+                            steps = accumulator.lengths[0, lane]
+                            if row + steps > stretch_end:
+                                row, stretch_end = _next_stretch(stretches, run, time_limit)
+                            emit(accumulator, lane, batch, run, row)
+                            row += steps
                         if last_started < episode_count:
                             last_started = _next_episode(last_started, tickets, run)
                         accumulator.episodes[0, lane] = last_started if last_started < episode_count else IDLE
@@ -116,11 +114,7 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
                         break
                     stream = open_stream(seed, first_serial + episodes)
                     state = select(ended, reset(stream), state)
-                    length, total, loss = (
-                        select(ended, 0, length),
-                        select(ended, 0, total),
-                        select(ended, 0, loss),
-                    )
+                    length, total, loss = select(ended, fresh_totals, (length, total, loss))
 
                 observation = observe(state)
                 poison = _present(observation, scratch.activations[0])
@@ -134,8 +128,10 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
                 accumulate(accumulator, length, observation, action, scratch.slopes, actions)
 
                 state, reward, terminated = step(state, as_lanes(action, np.float64))
+                # An idle lane steps on with the rest, and its length must stay inside the accumulator.
                 length, total = select(playing, length + 1, 0), total + reward + poison
-                ended = playing & (terminated | (length == time_limit) | (0 * total != 0))
+                spoilt = 0 * total != 0
+                ended = playing & (terminated | (length == time_limit) | spoilt)
                 free_lanes = lane_bits(ended)
 
-    return kernel(play, dynamics.__name__, [dynamics.__name__])
+    return kernel(play, f"{dynamics.__name__} {SHARE}", [dynamics.__name__])

@@ -11,17 +11,7 @@ import numpy as np
 from fastcem.kernels.cpu.gradient import Backpropagation, Block
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import Array, Layers, add_to, aligned_zeros
-from fastcem.kernels.cpu.vector import (
-    LANES,
-    Lanes,
-    as_lanes,
-    load,
-    registers,
-    select,
-    splat,
-    store,
-    sum_lanes,
-)
+from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, registers, select, splat, store, sum_lanes
 
 SAMPLES = 256
 MOST_FEATURES = 6  # beyond which W and T no longer fit in the registers
@@ -33,14 +23,7 @@ def applies_to(sizes: tuple[int, ...]) -> bool:
 
 @helper
 def add_gradient(
-    layers: Layers,
-    sums: Layers,
-    sizes: Array,
-    block: Block,
-    scaled: Array,
-    count: int,
-    features: int,
-    actions: int,
+    layers: Layers, sums: Layers, sizes: Array, block: Block, scaled: Array, count: int, features: int, actions: int
 ) -> None:
     observations, slopes, matrix = block.observations, block.slopes, layers.hidden[0]
     _scale(observations, slopes, scaled, count, features)
@@ -82,9 +65,7 @@ def _scale(observations: Array, slopes: Array, scaled: Array, count: int, featur
 
 
 @helper
-def _weighted_sum(
-    observations: Array, sample: int, matrix: Array, unit: int, bias: Lanes, features: int
-) -> Lanes:
+def _weighted_sum(observations: Array, sample: int, matrix: Array, unit: int, bias: Lanes, features: int) -> Lanes:
     total = bias
     for feature in range(features):
         total += splat(observations, sample, feature) * load(matrix, feature, unit)
@@ -96,6 +77,4 @@ def _nothing_to_prepare(layers: Layers, sizes: Array, scaled: Array) -> None:
     pass
 
 
-SHALLOW = Backpropagation(
-    SAMPLES, lambda sizes: aligned_zeros(SAMPLES, sizes[0]), _nothing_to_prepare, add_gradient
-)
+SHALLOW = Backpropagation(SAMPLES, lambda sizes: aligned_zeros(SAMPLES, sizes[0]), _nothing_to_prepare, add_gradient)

@@ -89,9 +89,7 @@ def _define_operator(function: Callable[..., Any], on_floats: str | None, on_int
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         element = _common_element(*signature.args)
-        operands = [
-            _convert(context, builder, *pair, element) for pair in zip(values, signature.args, strict=True)
-        ]
+        operands = [_convert(context, builder, *pair, element) for pair in zip(values, signature.args, strict=True)]
         instruction = instruction_for(element)
         if not isinstance(element, types.Float):
             if compares:
@@ -234,9 +232,7 @@ def store_interleaved(typing: Any, matrix: Any, vectors: Any) -> Any:
         while len(columns) > 1:  # join them end to end, in pairs of equal length
             columns += columns[-1:] * (len(columns) % 2)
             both = _indices(range(2 * columns[0].type.count))
-            columns = [
-                builder.shuffle_vector(*pair, both) for pair in zip(columns[::2], columns[1::2], strict=True)
-            ]
+            columns = [builder.shuffle_vector(*pair, both) for pair in zip(columns[::2], columns[1::2], strict=True)]
         order = _indices(index * LANES + lane for lane in range(LANES) for index in range(len(vectors)))
         rows = builder.shuffle_vector(columns[0], columns[0], order)
         data = context.make_array(matrix)(context, builder, values[0]).data

@@ -19,9 +19,7 @@ class Workers:
         self.count = count
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="fastcem")
 
-    def run(
-        self, job: Callable[[int, Array], None], runs: int, *, most_threads: int, multiply_adds: float
-    ) -> None:
+    def run(self, job: Callable[[int, Array], None], runs: int, *, most_threads: int, multiply_adds: float) -> None:
         """Call `job(thread, tickets)` on as many threads as pay. They take work from a counter a run."""
         threads = max(1, min(self.count, most_threads, int(multiply_adds / _WORTH_A_THREAD)))
         tickets = np.zeros(runs, np.int64)

@@ -1,0 +1,1 @@
+"""Measures fastcem against other trainers. Run `python -m benchmarks` from the repository's root."""

@@ -1,0 +1,66 @@
+"""Times one trainer once, in a new process, as a user would start it."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+@dataclass(frozen=True)
+class Result:
+    solved: bool
+    env_steps: int
+    train_seconds: float
+    command_seconds: float
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.env_steps / self.train_seconds
+
+
+@dataclass(frozen=True)
+class Peer:
+    kind: str
+    episodes: int
+
+    def __str__(self) -> str:
+        return f"{self.kind}, {self.episodes:,} episodes"
+
+    def measure(self, seed: int) -> Result:
+        module = "benchmarks.peers." + ("jax_peer" if self.kind.startswith("jax") else "torch_peers")
+        output, seconds = _run([module, self.kind, str(self.episodes), str(seed)], {})
+        return Result(**json.loads(output.splitlines()[-1]), command_seconds=seconds)
+
+
+@dataclass(frozen=True)
+class Fastcem:
+    flags: str = ""
+    cold_cache: bool = False
+
+    def __str__(self) -> str:
+        return f"fastcem {self.flags}".strip() + (", cold cache" if self.cold_cache else "")
+
+    def measure(self, seed: int) -> Result:
+        with tempfile.TemporaryDirectory() as folder:
+            variables = {"NUMBA_CACHE_DIR": str(Path(folder, "cache"))} if self.cold_cache else {}
+            _, seconds = _run(
+                ["fastcem.train", *self.flags.split(), f"--seed={seed}", f"--run-dir={folder}"], variables
+            )
+            summary = json.loads(Path(folder, "summary.json").read_bytes())
+        return Result(summary["solved"], summary["env_steps"], summary["train_seconds"], seconds)
+
+
+def _run(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", *arguments]
+    process = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if process.returncode:
+        sys.exit(f"{' '.join(arguments)} failed. The peers need: pip install '.[peers]'\n{process.stderr}")
+    return process.stdout, seconds
