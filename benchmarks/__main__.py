@@ -9,13 +9,13 @@ from statistics import median
 import tyro
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 
-from benchmarks.measure import Fastcem, Peer, Result
+from benchmarks.measure import Case, Fastcem, Peer, Result
 
 DEFAULT, COLD, ON_BATCH = Fastcem(), Fastcem(cold_cache=True), Fastcem("--stop-on batch")
 LARGE, HUGE = Fastcem("--stop-on batch --episodes 4096"), Fastcem("--stop-on batch --episodes 65536")
 TUTORIAL, YARDSTICK = Peer("tutorial", 16), Peer("jax-tuned", 4096)
-TUNED_JAX = [*(Peer("jax-tuned", episodes) for episodes in (16, 32, 64, 128)), YARDSTICK]
-PEERS = [
+TUNED_JAX: list[Case] = [*(Peer("jax-tuned", episodes) for episodes in (16, 32, 64, 128)), YARDSTICK]
+PEERS: list[Case] = [
     *TUNED_JAX,
     Peer("jax-plain", 32),
     Peer("jax-plain", 4096),
@@ -26,9 +26,9 @@ PEERS = [
     Peer("envpool", 32),
     TUTORIAL,
 ]
-OURS = [DEFAULT, COLD, ON_BATCH, LARGE, HUGE, Fastcem(f"{LARGE.flags} --backend torch")]
+OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, HUGE, Fastcem(f"{LARGE.flags} --backend torch")]
 
-Results = dict[Fastcem | Peer, list[Result]]
+Results = dict[Case, list[Result]]
 
 
 def main(seeds: int = 5) -> None:
@@ -73,13 +73,13 @@ def print_table(results: Results) -> None:
 
 
 def print_ratios(results: Results) -> None:
-    def middle(case: Fastcem | Peer, name: str) -> float:
+    def middle(case: Case, name: str) -> float:
         return float(median(getattr(result, name) for result in results[case]))
 
-    def fastest(peers: list[Peer], name: str) -> Peer:
+    def fastest(peers: list[Case], name: str) -> Case:
         return min(peers, key=lambda peer: middle(peer, name))
 
-    comparisons: list[tuple[str, str, Fastcem, Fastcem | Peer]] = [
+    comparisons: list[tuple[str, str, Fastcem, Case]] = [
         ("steps/s", "steps_per_second", LARGE, YARDSTICK),
         ("steps/s", "steps_per_second", HUGE, LARGE),
         ("loop time", "train_seconds", ON_BATCH, fastest(TUNED_JAX, "train_seconds")),

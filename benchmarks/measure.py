@@ -56,6 +56,9 @@ class Fastcem:
         return Result(summary["solved"], summary["env_steps"], summary["train_seconds"], seconds)
 
 
+Case = Fastcem | Peer
+
+
 def _run(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:
     start = time.perf_counter()
     command = [sys.executable, "-m", *arguments]

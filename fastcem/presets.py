@@ -1,5 +1,6 @@
 """The settings of the method, and the named sets of them."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,11 +20,10 @@ class Method:
     stop_on: StopOn = "eval"
     # Whether an episode that ties with the worst of its batch can be elite.
     keep_worst: bool = False
-    # Whether a batch's mean must pass the target, or only reach it.
-    must_exceed_target: bool = False
 
 
 PRESETS: dict[PresetName, Method] = {
     "default": Method(),
-    "tutorial": Method(episodes=16, target_return=180.0, stop_on="batch", keep_worst=True, must_exceed_target=True),
+    # The tutorial stops when the mean exceeds 180, so its target is the next number up.
+    "tutorial": Method(episodes=16, target_return=math.nextafter(180, math.inf), stop_on="batch", keep_worst=True),
 }

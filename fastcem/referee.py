@@ -47,9 +47,7 @@ class Referee:
         return Verdict(budget if out_of_budget else None, evaluation, spent)
 
     def _reaches_target(self, value: float) -> bool:
-        if self._target is None:
-            return False
-        return value > self._target if self._method.must_exceed_target else value >= self._target
+        return self._target is not None and value >= self._target
 
     def _nearest_budget(self, progress: Progress, seconds: float) -> tuple[float, StopReason]:
         budgets: list[tuple[float, float | None, StopReason]] = [

@@ -1,0 +1,1 @@
+"""Tiny dynamics, each of which isolates one way for a back end to go wrong."""

@@ -1,0 +1,104 @@
+"""The CPU kernels against torch."""
+
+import platform
+
+import numba
+import numpy as np
+import pytest
+import torch
+
+from fastcem import Config, Trainer
+from fastcem.kernels.cpu import maths
+from fastcem.kernels.cpu.vector import LANES, load, store
+from fastcem.xp import cos, sin
+from tests.support import ROOT, all_pairs, as_module, flat, plan_for, play, python
+
+
+def odd_shapes():
+    rng = np.random.default_rng(0)
+    for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0", "Bandit-v0"):
+        drawn = [rng.integers(1, 80, rng.integers(1, 5)).tolist() for _ in range(4)]
+        for hidden in [[1], [100], [128], [64, 64], [3, 130, 2], *drawn]:
+            yield pytest.param(env_id, hidden, int(rng.integers(1, 150)), id=f"{env_id}-{hidden}")
+
+
+@pytest.mark.parametrize(("env_id", "hidden", "episodes"), list(odd_shapes()))
+def test_kernels_match_torch(env_id, hidden, episodes):
+    fused, plain = (
+        plan_for(env_id=env_id, hidden=hidden, episodes=episodes, backend=each) for each in ("fused", "torch")
+    )
+    weights = 2 * fused.network.initial_weights(torch.tensor([episodes]))
+    for greedy in (True, False):
+        ours, theirs = (play(plan, weights, (9,), 10**12, greedy)[1] for plan in (fused, plain))
+        assert torch.equal(ours.lengths, theirs.lengths)
+        torch.testing.assert_close(all_pairs(ours), all_pairs(theirs))
+        torch.testing.assert_close(ours.returns, theirs.returns, rtol=0, atol=1e-10)
+
+    elite = torch.arange(episodes)[None] % 3 != 1
+    module = as_module(fused.network.layers(weights[0])).double()
+    observations, actions = ours.pairs(0, elite[0])
+    expected_loss = torch.nn.functional.cross_entropy(module(observations.double()), actions)
+    expected_loss.backward()
+    expected = flat(module, lambda parameter: parameter.grad)
+    for plan, buffer in ((fused, ours), (plain, theirs)):
+        loss, gradient = plan.backend.cross_entropy(weights, buffer, elite)
+        assert float(loss) == pytest.approx(expected_loss.item(), rel=1e-5, abs=1e-6)
+        torch.testing.assert_close(gradient[0].double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
+
+
+@pytest.mark.parametrize(("env_id", "hidden"), [("CartPole-v1", [128]), ("Spinner-v0", [70, 33])])
+def test_equal_bits_at_any_threads_and_num_envs(env_id, hidden):
+    def after_training(threads, num_envs):
+        trainer = Trainer(Config(env_id=env_id, hidden=hidden, episodes=1501, threads=threads, num_envs=num_envs))
+        for _ in range(6):
+            iteration = trainer.step()
+        return trainer.progress, [*trainer.adam, iteration.returns, *iteration.episodes.pairs(iteration.elite)]
+
+    expected_progress, expected_tensors = after_training(1, None)
+    for threads, num_envs in [(1, 1), (2, None), (2, 45), (3, 100), (8, 10_000)]:
+        progress, tensors = after_training(threads, num_envs)
+        assert progress == expected_progress
+        assert all(map(torch.equal, tensors, expected_tensors))
+
+
+@pytest.mark.parametrize("episodes", [1, 31, 33, 1000, 2049])
+@pytest.mark.parametrize("limit", [5, 14, 25])
+def test_threads_pack_episodes_inside_the_buffer_without_overlap(episodes, limit):
+    _, buffer = play(plan_for(episodes=episodes, max_episode_steps=limit, threads=5, hidden=[2000]))
+    starts, order = buffer.starts[0].sort()
+    ends = starts + buffer.lengths[0, order]
+    assert starts[0] == 0 and (starts[1:] >= ends[:-1]).all() and ends[-1] <= buffer.actions.shape[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "reference", "inputs", "tolerances"),
+    [
+        (sin, np.sin, np.linspace(-100, 100, 6400), {"atol": 3e-14}),
+        (cos, np.cos, np.linspace(-100, 100, 6400), {"atol": 3e-14}),
+        (maths.exp, np.exp, np.linspace(-20, 0, 6400, dtype=np.float32), {"rtol": 2e-6}),
+        (maths.log, np.log, np.geomspace(1e-28, 1, 6400, dtype=np.float32), {"rtol": 3e-7, "atol": 3e-7}),
+    ],
+)
+def test_elementary_functions_match_numpy(function, reference, inputs, tolerances):
+    @numba.njit
+    def apply(matrix):
+        for row in range(len(matrix)):
+            store(matrix, row, 0, function(load(matrix, row, 0)))
+
+    inputs[7] = np.nan
+    outputs = inputs.reshape(-1, LANES).copy()
+    apply(outputs)
+    np.testing.assert_allclose(outputs.ravel(), reference(inputs.astype(np.float64)), **{"rtol": 0} | tolerances)
+
+
+@pytest.mark.parametrize(("cpu", "features"), [("haswell", "+avx2,+fma"), ("generic", "")])
+def test_kernels_compiled_without_avx512(cpu, features):
+    if cpu == "haswell" and platform.machine().lower() not in ("x86_64", "amd64"):
+        pytest.skip("needs an x86 CPU")
+    chosen = "(match_torch and CartPole) or elementary"
+    variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
+    assert python("-c", "from fastcem.kernels.cpu.vector import LANES; print(LANES)", **variables).stdout == "16\n"
+    tests = ROOT / "tests" / "test_kernels.py"
+    process = python("-m", "pytest", "-q", tests, "-k", chosen, **variables)
+    assert process.returncode == 0, process.stdout
+    assert "13 passed" in process.stdout
