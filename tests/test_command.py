@@ -20,6 +20,16 @@ from tests.support import python, read_metrics
 posix_only = pytest.mark.skipif(os.name != "posix", reason="the test needs POSIX signals or terminals")
 
 
+def start(flags, **variables):
+    return subprocess.Popen(
+        [sys.executable, "-m", "fastcem.train", *flags.split()],
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | variables,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs inherit "ignore"
+    )
+
+
 def test_the_default_command_solves_and_says_what_to_do_next():
     process = python("-m", "fastcem.train")
     (folder,) = Path("runs").iterdir()
@@ -79,13 +89,7 @@ def test_a_terminal_gets_a_live_line():
 @posix_only
 @pytest.mark.parametrize("episodes", [64, 32768])
 def test_ctrl_c_saves_the_run_and_exits_130(episodes):
-    flags = f"--target-return inf --max-seconds 60 --run-dir run --episodes {episodes}"
-    with subprocess.Popen(
-        [sys.executable, "-m", "fastcem.train", *flags.split()],
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs inherit "ignore"
-    ) as process:
+    with start(f"--target-return inf --max-seconds 60 --run-dir run --episodes {episodes}") as process:
         next(line for line in process.stdout if "steps/s" in line)
         time.sleep(0.5)
         process.send_signal(signal.SIGINT)
@@ -94,6 +98,15 @@ def test_ctrl_c_saves_the_run_and_exits_130(episodes):
     assert (process.returncode, summary["stop_reason"]) == (130, "interrupted")
     assert summary["iterations"] - len(read_metrics(Path("run"))) in (0, 1)
     assert load_policy("run").network.sizes == (4, 128, 2)
+
+
+@posix_only
+def test_ctrl_c_while_compiling_leaves_the_folder_free(tmp_path):
+    with start("--run-dir run", NUMBA_CACHE_DIR=str(tmp_path / "cold")) as process:
+        next(line for line in process.stdout if "Compiling" in line)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 130
+    assert python("-m", "fastcem.train", "--run-dir", "run").returncode == 0
 
 
 def test_training_from_a_jupyter_kernel():

@@ -3,11 +3,11 @@
 import math
 import re
 
-import gymnasium
 import numpy as np
 import pytest
 import torch
 
+from benchmarks.reliability import mean_return
 from fastcem import Config, Trainer, TrainingError, load_policy
 from tests.support import as_module, constant_policy, flat, plan_for, read_metrics, train
 
@@ -52,15 +52,9 @@ def test_defaults_solve_cartpole_in_gymnasium(backend, seed):
     summary = train(backend=backend, seed=seed)
     assert (summary.solved, summary.stop_reason, summary.backend) == (True, "solved", backend)
 
-    policy, envs = load_policy(summary.run_dir), gymnasium.make_vec("CartPole-v1", 200)
-    observations, _ = envs.reset(seed=seed)
-    returns, playing = np.zeros(200), np.ones(200, bool)
-    while playing.any():
-        observations, rewards, terminated, truncated, _ = envs.step(policy.act(observations))
-        returns += rewards * playing
-        playing &= ~(terminated | truncated)
-    assert returns.mean() >= 475
-    assert summary.eval_return == pytest.approx(returns.mean(), abs=10)
+    score = mean_return(load_policy(summary.run_dir), episodes=200, seed=seed)
+    assert score >= 475
+    assert summary.eval_return == pytest.approx(score, abs=10)
 
 
 def test_equal_seeds_give_equal_runs_and_others_differ(backend):

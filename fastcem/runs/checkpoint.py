@@ -1,5 +1,6 @@
 """The checkpoint: tensors and plain data only, so that loading one runs no code."""
 
+import io
 from os import PathLike
 from pathlib import Path
 
@@ -32,7 +33,9 @@ def save_checkpoint(
         "eval_steps": evaluator.steps,
         "train_seconds": train_seconds,
     }
-    write_whole(folder / CHECKPOINT, lambda file: torch.save(contents, file))
+    saved = io.BytesIO()
+    torch.save(contents, saved)
+    write_whole(folder / CHECKPOINT, saved.getvalue())
 
 
 def load_policy(run_dir: str | PathLike[str], *, best: bool = False) -> Policy:

@@ -5,10 +5,10 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from fastcem.errors import InputError
 from fastcem.plan import Plan
@@ -35,12 +35,11 @@ def create_run_folder(plan: Plan) -> Path:
     raise InputError(f"{str(given)!r} already holds a run, or files named like one's. Choose another --run-dir.")
 
 
-def write_whole(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+def write_whole(path: Path, contents: bytes) -> None:
     """Replace a file in one move, so that a failure leaves the old one as it was."""
     partial = path.with_name(f"{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            write(file)
+        partial.write_bytes(contents)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -72,7 +71,7 @@ def _claim(folder: Path, settings: dict[str, Any]) -> bool:
 
 
 def _settings(plan: Plan) -> dict[str, Any]:
-    """The arguments of a `Config` that repeats the run, even if a later release has other defaults."""
+    """The settings with their defaults filled in, so that they hold if a later release has others."""
     settings = asdict(plan.config)
     settings |= {name: value for name, value in asdict(plan.method).items() if name in settings}
     del settings["run_dir"], settings["quiet"]

@@ -11,7 +11,7 @@ from fastcem.progress import Progress
 from fastcem.referee import StopReason, Verdict
 from fastcem.runs.checkpoint import save_checkpoint
 from fastcem.runs.display import Display
-from fastcem.runs.folder import SUMMARY, as_json, create_run_folder, write_whole
+from fastcem.runs.folder import CONFIG, SUMMARY, as_json, create_run_folder, write_whole
 from fastcem.runs.logs import Logs
 from fastcem.runs.summary import Summary
 
@@ -32,8 +32,12 @@ class Recorder:
 
     def __enter__(self) -> "Recorder":
         self._folder = create_run_folder(self._plan)
-        self._display.introduce()
-        self._plan.load_kernels(self._display.announce_compilation)
+        try:
+            self._display.introduce()
+            self._plan.load_kernels(self._display.announce_compilation)
+        except BaseException:
+            (self._folder / CONFIG).unlink()  # nothing was trained, so the folder stays free for another try
+            raise
         self._logs = Logs(self._folder)
         self._display.open()
         self._started = time.perf_counter()
@@ -80,7 +84,7 @@ class Recorder:
         saved_summary = {name: value for name, value in asdict(summary).items() if name != "run_dir"}
         try:
             self._save(seconds)  # first, as the thing most worth keeping
-            write_whole(self._folder / SUMMARY, lambda file: file.write(as_json(saved_summary)))
+            write_whole(self._folder / SUMMARY, as_json(saved_summary))
         finally:
             self._logs.close()
             self._display.close(progress, summary.steps_per_second)

@@ -21,8 +21,8 @@ Lanes: TypeAlias = Any  # a Vector, in a kernel's annotations
 
 # Two AVX-512 or AVX2 registers, or four of NEON: four such accumulators then hide the latency of a
 # multiply-add and still leave registers for the operands.
-_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-LANES = 32 if "+avx512f" in _FEATURES else 16
+CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+LANES = 32 if "+avx512f" in CPU_FEATURES else 16
 
 
 class Vector(types.Type):  # type: ignore[misc]

@@ -1,0 +1,38 @@
+"""Measures a run's peak memory against the raw size of its largest batch."""
+
+import csv
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import tyro
+
+from fastcem import Config, Trainer
+
+RAW_BYTES_PER_STEP = 17  # four float32 numbers and an action
+
+
+def main(episodes: int = 65536) -> None:
+    """Train to a batch mean of 475, and sample the resident memory every 2 ms.
+
+    Args:
+        episodes: Episodes in a batch.
+    """
+    process = psutil.Process()
+    Trainer(Config(episodes=1, quiet=True)).step()  # loads the kernels
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
+        trainer = Trainer(Config(episodes=episodes, stop_on="batch", run_dir=folder, quiet=True))
+        idle = peak = process.memory_info().rss
+        run = pool.submit(trainer.run)
+        while not run.done():
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.002)
+        with (run.result().run_dir / "metrics.csv").open(newline="") as file:
+            longest = max(float(row["reward_mean"]) for row in csv.DictReader(file))  # a step pays 1
+    raw = RAW_BYTES_PER_STEP * episodes * longest
+    print(f"{(peak - idle) / 1e6:.0f} MB above idle, {(peak - idle) / raw:.2f} times the raw {raw / 1e6:.0f} MB.")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
