@@ -10,7 +10,9 @@ import torch
 from torch import Tensor
 
 # As tensors, since torch would otherwise wrap each number anew for every operation.
-_MEAN_RATE, _SQUARE_RATE, _EPSILON, _ONE = torch.tensor([1 - 0.9, 1 - 0.999, 1e-8, 1], dtype=torch.float32)
+_MEAN_RATE, _SQUARE_RATE, _EPSILON, _ONE = torch.tensor(
+    [1 - 0.9, 1 - 0.999, 1e-8, 1], dtype=torch.float32, device="cpu"
+)
 
 
 class Adam(NamedTuple):

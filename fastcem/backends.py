@@ -14,6 +14,9 @@ from fastcem.errors import InputError
 from fastcem.gradients import CrossEntropy
 from fastcem.network import Network
 
+# Multiply-adds a step. On less, torch's threads gain nothing, and all but stop if other programs share the cores.
+_WORTH_TORCH_THREADS = 1e6
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -35,18 +38,20 @@ class Backend:
 
 
 def choose_backend(config: Config, task: Task, network: Network) -> Backend:
-    fused_auto = config.backend == "fused" and config.device == "auto"
-    device = find_device("cpu" if fused_auto else config.device)
+    if config.backend == "fused" and config.device not in ("cpu", "auto"):
+        raise InputError(f"--backend fused has no kernels for {config.device}. Use --backend torch, or --device cpu.")
+    device = find_device("cpu" if config.backend == "fused" else config.device)
     threads = config.threads or torch.get_num_threads()
     on_cpu = device.type == "cpu"
-    if config.backend == "fused" and not on_cpu:
-        raise InputError(f"--backend fused has no kernels for {device}. Use --backend torch, or --device cpu.")
 
     if config.backend == "torch" or not on_cpu:
         from fastcem.collect.stepped import TorchCollector
         from fastcem.gradients.autograd import AutogradCrossEntropy
 
-        collector = TorchCollector(task, network, config.num_envs or (4096 if on_cpu else 65536))
+        num_envs = config.num_envs or (4096 if on_cpu else 65536)
+        if min(num_envs, config.method.episodes) * network.weight_count < _WORTH_TORCH_THREADS:
+            threads = 1
+        collector = TorchCollector(task, network, num_envs)
         return Backend("torch", device, threads, collector, AutogradCrossEntropy(network, task.time_limit, device))
 
     from fastcem.collect.fused import FusedCollector

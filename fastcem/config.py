@@ -140,6 +140,8 @@ def _checked(name: str, value: Any) -> object:
         case "run_dir":
             is_path = isinstance(value, str | PathLike) and str(value) and "\0" not in str(value)
             return Path(value) if is_path else refuse("the path of a folder")
+        case "quiet":
+            return bool(value) if value in (True, False) else refuse("True or False")
         case "env_id":
             return value if isinstance(value, str) else refuse("a Gymnasium id")
     return value

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from fastcem.buffer import EpisodeBuffer
@@ -28,9 +29,13 @@ class Episodes:
         return len(self.lengths)
 
     def __getitem__(self, index: int) -> Episode:
+        if not isinstance(index, int) and (isinstance(index, slice) or np.ndim(index) > 0):
+            raise TypeError("Index episodes one at a time. For several, use episodes.pairs(mask or indices).")
         start = int(self._buffer.starts[self._run, index])
         rows = slice(start, start + int(self.lengths[index]))
-        return Episode(self._buffer.observations[self._run, rows], self._buffer.actions[self._run, rows].long())
+        # A view would keep the whole batch alive, and torch.save would write all of it.
+        observations = self._buffer.observations[self._run, rows].clone()
+        return Episode(observations, self._buffer.actions[self._run, rows].long())
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[index] for index in range(len(self)))

@@ -35,11 +35,11 @@ class Network:
 
     def initial_weights(self, seeds: Tensor) -> Tensor:
         """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""
-        bounds = torch.cat(
-            [torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in pairwise(self.sizes)]
-        )
-        stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
-        chances: Tensor = draw(stream, torch.arange(len(bounds)))
+        with torch.device(seeds.device):
+            shapes = pairwise(self.sizes)
+            bounds = torch.cat([torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in shapes])
+            stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
+            chances: Tensor = draw(stream, torch.arange(len(bounds)))
         return ((2 * chances - 1) * bounds).float()
 
 

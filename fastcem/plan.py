@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
-
 from fastcem.backends import Backend, choose_backend
 from fastcem.buffer import EpisodeBuffer
 from fastcem.config import Config
@@ -34,11 +32,11 @@ class Plan:
             return
         from fastcem.kernels.cpu.jit import announcing_compilation
 
-        weights = torch.empty(0, self.network.weight_count, dtype=torch.float32)
         buffer = self.new_buffer(0, 1)
+        weights = buffer.observations.new_empty(0, self.network.weight_count)
         with announcing_compilation(on_compile):
-            self.backend.collector.play(weights, torch.empty(0, dtype=torch.int64), 0, buffer)
-            self.backend.cross_entropy(weights, buffer, torch.empty(0, 1, dtype=torch.bool))
+            self.backend.collector.play(weights, buffer.lengths.new_empty(0), 0, buffer)
+            self.backend.cross_entropy(weights, buffer, elite=buffer.lengths > 0)
 
 
 def make_plan(config: Config) -> Plan:

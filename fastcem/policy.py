@@ -33,6 +33,8 @@ class Policy:
     def _checked(self, observation: ArrayLike) -> NDArray[np.float32]:
         features = self.network.sizes[0]
         wanted = f"act takes an observation of {features} finite numbers, or a batch of them"
+        if isinstance(observation, Tensor):
+            observation = observation.detach().cpu().float().numpy()
         try:
             observations = np.asarray(observation).astype(np.float32, order="C")
         except (TypeError, ValueError) as error:

@@ -30,6 +30,8 @@ class Referee:
         self._hopeful_gap = 1
 
     def judge(self, progress: Progress, weights: Tensor, seconds: float) -> Verdict:
+        if progress.iterations == 0:
+            return Verdict(None, None, 0)
         spent, budget = self._nearest_budget(progress, seconds)
         out_of_budget, on_batch = spent >= 1, self._method.stop_on == "batch"
         promising = self._reaches_target(progress.reward_mean)

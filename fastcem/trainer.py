@@ -19,6 +19,7 @@ from fastcem.referee import Referee
 from fastcem.runs.display import Display
 from fastcem.runs.recorder import Recorder
 from fastcem.runs.summary import Summary
+from fastcem.stopwatch import Stopwatch
 from fastcem.streams import Serial
 
 
@@ -27,10 +28,11 @@ class Trainer:
 
     def __init__(self, config: Config | None = None) -> None:
         self.plan = plan = make_plan(config or Config())
-        device, seeds = plan.backend.device, torch.tensor([plan.config.seed])
+        device, seeds = plan.backend.device, torch.tensor([plan.config.seed], device="cpu")
         self._seeds = seeds.to(device)
         self._learning_rate = torch.tensor([[plan.method.learning_rate]], dtype=torch.float32, device=device)
         self._evaluator = Evaluator(plan, self._seeds)
+        self._stopwatch = Stopwatch()
         self.adam = Adam.start(plan.network.initial_weights(seeds).to(device))
         self.progress = Progress()
 
@@ -70,21 +72,21 @@ class Trainer:
     def run(self) -> Summary:
         """Train until the target is reached or the budget is spent, and write a run folder."""
         referee, buffer = Referee(self.plan, self._evaluator), self._new_buffer()
-        recorder = Recorder(self.plan, self._evaluator, self.adam, self.progress)
-        with self.plan.backend.torch_threads(), recorder:
-            while True:
+        recorder = Recorder(self.plan, self._evaluator, self._stopwatch, self.adam, self.progress)
+        with self.plan.backend.torch_threads(), recorder, self._stopwatch:
+            verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
+            while not verdict.stop_reason:
                 self._iterate(buffer)
-                verdict = referee.judge(self.progress, self.adam.weights, recorder.seconds)
+                verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
                 recorder.log(self.adam, self.progress, verdict)
-                if verdict.stop_reason:
-                    return recorder.finish(verdict.stop_reason, self._evaluator.final_return(self.adam.weights))
+            return recorder.finish(verdict.stop_reason, self._evaluator.final_return(self.adam.weights))
 
     def step(self) -> Iteration:
         """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
         if self.progress.iterations == 0:
             self.plan.load_kernels(Display(self.plan).announce_compilation)
         buffer = self._new_buffer()  # the caller keeps it
-        with self.plan.backend.torch_threads():
+        with self.plan.backend.torch_threads(), self._stopwatch:
             elite = self._iterate(buffer)
         progress = self.progress
         return Iteration(Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss)

@@ -32,6 +32,7 @@ from tests.support import python, train
         ("num_envs", [0]),
         ("run_dir", ["", 3, "a\0b"]),
         ("env_id", [None]),
+        ("quiet", ["no"]),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(name, values):
@@ -55,6 +56,7 @@ def test_settings_as_people_write_them_equal_the_plain_ones():
         ("--learning-rate nan", "--learning-rate must be above 0"),
         ("--episodes 2e9", "would fit"),
         ("--run-dir file/run", "Cannot write the run folder"),
+        ("--device cuda --backend fused", "Use --backend torch"),
         ("--device cuda:63", "--device cuda:63 cannot run"),
         pytest.param(
             "--device cuda",

@@ -87,12 +87,14 @@ def test_a_terminal_gets_a_live_line():
 
 
 @posix_only
-@pytest.mark.parametrize("episodes", [64, 32768])
-def test_ctrl_c_saves_the_run_and_exits_130(episodes):
+@pytest.mark.parametrize(("episodes", "name"), [(64, "SIGINT"), (32768, "SIGINT"), (64, "SIGTERM")])
+def test_ctrl_c_even_twice_saves_the_run_and_exits_130(episodes, name):
     with start(f"--target-return inf --max-seconds 60 --run-dir run --episodes {episodes}") as process:
         next(line for line in process.stdout if "steps/s" in line)
         time.sleep(0.5)
-        process.send_signal(signal.SIGINT)
+        for _ in range(2):
+            process.send_signal(signal.Signals[name])
+            time.sleep(0.001)
         assert "Interrupted" in process.stdout.read()
     summary = json.loads(Path("run/summary.json").read_bytes())
     assert (process.returncode, summary["stop_reason"]) == (130, "interrupted")
@@ -107,6 +109,29 @@ def test_ctrl_c_while_compiling_leaves_the_folder_free(tmp_path):
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     assert python("-m", "fastcem.train", "--run-dir", "run").returncode == 0
+
+
+@posix_only
+def test_a_closed_pipe_does_not_stop_the_run():
+    with start("--preset tutorial --run-dir run") as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert json.loads(Path("run/summary.json").read_bytes())["solved"]
+
+
+@posix_only
+def test_a_trainer_goes_on_in_a_forked_process():
+    script = """
+import os, signal, fastcem
+trainer = fastcem.Trainer(fastcem.Config(episodes=4096, threads=2, quiet=True))
+trainer.step()
+if os.fork() == 0:
+    signal.alarm(30)
+    print(len(trainer.step().episodes), flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert python("-c", script).stdout == "4096\n"
 
 
 def test_training_from_a_jupyter_kernel():

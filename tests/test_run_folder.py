@@ -94,7 +94,7 @@ def test_act_is_greedy_for_one_observation_or_a_batch():
     np.testing.assert_array_equal(policy.act(observations), expected)
     np.testing.assert_array_equal(policy.act(observations[::-1]), expected[::-1])
     assert policy.act(observations[:0]).shape == (0,)
-    for one in (observations[0], observations[0].tolist(), torch.tensor(observations[0])):
+    for one in (observations[0], observations[0].tolist(), torch.tensor(observations[0], requires_grad=True)):
         assert type(policy.act(one)) is int and policy.act(one) == expected[0]
 
 

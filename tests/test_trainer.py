@@ -74,6 +74,19 @@ def test_each_batch_has_new_episodes_and_the_caller_keeps_the_old():
     second = trainer.step()
     assert torch.equal(first.episodes[0].observations, seen)
     assert not torch.equal(second.episodes[0].observations[0], seen[0])
+    assert first.episodes[0].observations.untyped_storage().nbytes() == seen.nbytes
+    with pytest.raises(TypeError, match="pairs"):
+        first.episodes[first.elite]
+
+
+def test_run_goes_on_from_earlier_steps_within_the_same_budget():
+    trainer = Trainer(Config(max_iterations=5))
+    for _ in range(3):
+        trainer.step()
+    first, second, unbroken = trainer.run(), trainer.run(), train(max_iterations=5)
+    assert first.env_steps == second.env_steps == unbroken.env_steps
+    assert first.steps_per_second == first.env_steps / first.train_seconds
+    assert second.train_seconds > first.train_seconds
 
 
 def test_equal_returns_give_no_update_and_an_explanation(backend, capsys):
@@ -161,7 +174,7 @@ def test_torch_global_settings_are_neither_used_nor_changed(backend):
     threads, random_state = torch.get_num_threads(), torch.get_rng_state()
     torch.set_default_dtype(torch.float64)
     try:
-        with torch.no_grad():
+        with torch.inference_mode(), torch.device("meta"):
             summary = train(backend=backend, max_iterations=2, threads=3)
     finally:
         torch.set_default_dtype(torch.float32)

@@ -34,7 +34,8 @@ class AutogradCrossEntropy:
         return losses / steps, gradients / steps[:, None]
 
     def _summed(self, weights: Tensor, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.enable_grad():
-            weights = weights.detach().requires_grad_()
+        # The caller may have turned gradients off, and autograd cannot save tensors made that way.
+        with torch.inference_mode(False), torch.enable_grad():
+            weights, observations, actions = weights.clone().requires_grad_(), observations.clone(), actions.clone()
             loss = cross_entropy(logits_of(self._network.layers(weights), observations), actions, reduction="sum")
             return loss.detach(), torch.autograd.grad(loss, weights)[0]

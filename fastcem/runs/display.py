@@ -3,8 +3,8 @@
 import math
 import os
 import shlex
-import subprocess
 import sys
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -89,10 +89,9 @@ class Display:
             )
 
         folder = summary.run_dir.as_posix()
-        quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
         self._print(f"Use the policy:  fastcem.load_policy({folder!r}).act(observation)")
         if folder.isprintable():
-            command = quote([sys.executable, "-m", "tensorboard.main", f"--logdir={folder}"])
+            command = _as_command([sys.executable, "-m", "tensorboard.main", f"--logdir={folder}"])
             self._print(f"See the curves:  {command}")
 
     def _show(self, progress: Progress, steps_per_second: float, ending: str = "") -> None:
@@ -111,7 +110,14 @@ class Display:
         if not self._quiet:
             # A folder's name may hold letters that the console's code page lacks.
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-            print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+            with suppress(BrokenPipeError):  # a reader that has gone, as with `| head`, is no reason to stop
+                print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def _as_command(words: list[str]) -> str:
+    if os.name != "nt":
+        return shlex.join(words)
+    return "& " + " ".join("'" + word.replace("'", "''") + "'" for word in words)  # for PowerShell
 
 
 def _count(number: int, noun: str) -> str:

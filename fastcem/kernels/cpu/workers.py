@@ -1,7 +1,9 @@
 """Runs a kernel on several threads. Numba's own pools clash with torch's OpenMP and with fork."""
 
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 
 import numpy as np
 
@@ -14,10 +16,15 @@ _LONG_JOB = 1e10
 _NO_MORE_TICKETS = 2**40
 
 
+@cache
+def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(threads, thread_name_prefix="fastcem")
+
+
 class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
-        self._pool = ThreadPoolExecutor(count, thread_name_prefix="fastcem")
 
     def run(self, job: Callable[[int, Array], None], runs: int, *, most_threads: int, multiply_adds: float) -> None:
         """Call `job(thread, tickets)` on as many threads as pay. They take work from a counter a run."""
@@ -25,11 +32,14 @@ class Workers:
         tickets = np.zeros(runs, np.int64)
         # A kernel cannot hear Ctrl-C, so during a long job this thread only listens.
         takes_part = multiply_adds < _LONG_JOB
-        futures = [self._pool.submit(job, thread, tickets) for thread in range(takes_part, threads)]
+        pool = _pool(self.count, os.getpid())
+        futures = [pool.submit(job, thread, tickets) for thread in range(takes_part, threads)]
         try:
             if takes_part:
                 job(0, tickets)
             for future in futures:
+                while wait([future], timeout=0.1).not_done:  # on Windows, an endless wait is deaf too
+                    pass
                 future.result()
         except BaseException:
             tickets[:] = _NO_MORE_TICKETS
