@@ -14,7 +14,7 @@ from benchmarks.measure import Case, Fastcem, Peer, Result
 DEFAULT, COLD, ON_BATCH = Fastcem(), Fastcem(cold_cache=True), Fastcem("--stop-on batch")
 LARGE, HUGE = Fastcem("--stop-on batch --episodes 4096"), Fastcem("--stop-on batch --episodes 65536")
 TUTORIAL, YARDSTICK = Peer("tutorial", 16), Peer("jax-tuned", 4096)
-TUNED_JAX: list[Case] = [*(Peer("jax-tuned", episodes) for episodes in (16, 32, 64, 128)), YARDSTICK]
+TUNED_JAX: list[Case] = [*(Peer("jax-tuned", episodes) for episodes in (8, 16, 32, 64)), YARDSTICK]
 PEERS: list[Case] = [
     *TUNED_JAX,
     Peer("jax-plain", 32),
@@ -27,6 +27,8 @@ PEERS: list[Case] = [
     TUTORIAL,
 ]
 OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, HUGE, Fastcem(f"{LARGE.flags} --backend torch")]
+# The time to the target varies most between seeds on small batches, so these get three times the seeds.
+SHORT_LOOPS = [*TUNED_JAX[:-1], ON_BATCH]
 
 Results = dict[Case, list[Result]]
 
@@ -35,18 +37,19 @@ def main(seeds: int = 5) -> None:
     """Time fastcem and its peers from a new network to a return of 475. Run nothing else meanwhile.
 
     Args:
-        seeds: How many times to run each trainer. A seed takes about two minutes on two cores.
+        seeds: How many times to run each trainer, at the least. Each takes two minutes on two cores.
     """
     if seeds < 1:
         sys.exit("--seeds must be 1 or more.")
     DEFAULT.measure(0)  # fills the kernel cache
     # Our runs sit next to the peer of the headline ratio, so that both see the same noise.
     results: Results = {case: [] for case in (*TUNED_JAX, *OURS, *PEERS)}
-    for seed in range(seeds):
+    for seed in range(3 * seeds):
         for case, measured in results.items():
-            print(f"seed {seed}: {case}", file=sys.stderr)
-            measured.append(case.measure(seed))
-    print(f"{describe_machine()}\n\nMedian (lowest-highest) of {seeds} seeds.\n")
+            if seed % 3 == 0 or case in SHORT_LOOPS:
+                print(f"seed {seed}: {case}", file=sys.stderr)
+                measured.append(case.measure(seed))
+    print(f"{describe_machine()}\n\nMedian (lowest-highest) over seeds.\n")
     print_table(results)
     print_ratios(results)
 

@@ -31,8 +31,9 @@ class Adam(NamedTuple):
     def step(self, gradient: Tensor, learning_rate: Tensor, active: Tensor) -> "Adam":
         """The state after one step of the runs that are `active`. The rate and the mask are [run, 1]."""
         mean_rate, square_rate = active * _MEAN_RATE, active * _SQUARE_RATE
-        mean = self.mean + mean_rate * (gradient - self.mean)
-        square = self.square + square_rate * (gradient * gradient - self.square)
+        mean = self.mean.lerp(gradient, mean_rate)
+        square = self.square.lerp(gradient * gradient, square_rate)
+        # Not lerp: along the run axis, its rounding could depend on where a run stands in the stack.
         mean_mass = self.mean_mass + mean_rate * (_ONE - self.mean_mass)
         square_mass = self.square_mass + square_rate * (_ONE - self.square_mass)
         change = learning_rate / mean_mass * mean / ((square / square_mass).sqrt() + _EPSILON)

@@ -57,7 +57,7 @@ class Config:
     """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
 
     episodes: IfGiven[int] = None
-    """Episodes in a batch. (default: 64, or 16 in the tutorial preset)"""
+    """Episodes in a batch. (default: 32, or 16 in the tutorial preset)"""
     percentile: IfGiven[float] = None
     """Episodes whose return reaches this percentile of the batch are the elites. (default: 70)"""
     hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = None

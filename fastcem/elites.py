@@ -12,11 +12,11 @@ def select_elites(returns: Tensor, percentile: float, *, keep_worst: bool = Fals
     the worst is never elite: with sparse rewards the bound is often the return of a failure.
     """
     position = percentile * (returns.shape[1] - 1) / 100
-    below = returns.kthvalue(math.floor(position) + 1, keepdim=True).values
-    above = returns.kthvalue(math.ceil(position) + 1, keepdim=True).values
+    below = returns.kthvalue(math.floor(position) + 1).values
+    above = returns.kthvalue(math.ceil(position) + 1).values
     bound = below.lerp(above, position % 1)
     # No return lies between the two, so this is "reaches the bound" with no rounding to go wrong.
-    elite = returns >= above
+    elite = returns >= above.unsqueeze(1)
     if not keep_worst:
         elite &= returns > returns.amin(1, keepdim=True)
-    return bound[:, 0], elite
+    return bound, elite

@@ -1,5 +1,6 @@
 """Judges a policy on fresh episodes, played with its greedy actions."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -9,7 +10,7 @@ from fastcem.plan import Plan
 from fastcem.streams import Serial
 
 # Standard errors below the mean. More than the usual two, as a run takes several looks and returns are skewed.
-_CAUTION = 3
+_CAUTION = 4
 
 
 class Evaluation(NamedTuple):
@@ -42,7 +43,8 @@ class Evaluator:
 
     def _play(self, weights: Tensor, first_serial: int) -> Evaluation:
         self._collector.play(weights, self._seeds, first_serial, self._buffer, greedy=True)
-        require_finite_returns(self._buffer, self._task)
         self.steps += int(self._buffer.lengths.sum())
         mean, deviation = float(self._buffer.returns.mean()), float(self._buffer.returns.std())
+        if not math.isfinite(mean):
+            require_finite_returns(self._buffer, self._task)
         return Evaluation(weights, mean, mean - _CAUTION * deviation / self._episodes**0.5)

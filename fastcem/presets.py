@@ -12,7 +12,7 @@ StopOn = Literal["eval", "batch"]
 class Method:
     """All that decides what is learned. `Config` overrides the fields that it shares."""
 
-    episodes: int = 64
+    episodes: int = 32
     percentile: float = 70.0
     hidden: tuple[int, ...] = (128,)
     learning_rate: float = 0.01

@@ -49,19 +49,19 @@ class Trainer:
 
         # 4. Take one Adam step on the cross-entropy of the elites' (observation, action) pairs.
         loss, gradient = backend.cross_entropy(weights, buffer, elite)
-        elites = elite.sum(1, keepdim=True)
-        adam = self.adam.step(gradient, self._learning_rate, active=elites.bool())
+        adam = self.adam.step(gradient, self._learning_rate, active=elite.any(1, keepdim=True))
 
         # 5. Note the figures to log.
+        elites = int(elite.count_nonzero())
         progress = Progress(
             iterations=before.iterations + 1,
             env_steps=before.env_steps + int(buffer.lengths.sum()),
             elite_steps=before.elite_steps + int((buffer.lengths * elite).sum()),
             updates=before.updates + bool(elites),
             loss=float(loss),
-            reward_mean=float(buffer.returns.mean()),
+            reward_mean=float(buffer.returns.sum()) / method.episodes,
             reward_bound=float(bound),
-            elites=int(elites),
+            elites=elites,
         )
         if not math.isfinite(progress.reward_mean + progress.loss + float(adam.weights.sum())):
             require_finite_returns(buffer, self.plan.task)
@@ -73,7 +73,7 @@ class Trainer:
         """Train until the target is reached or the budget is spent, and write a run folder."""
         referee, buffer = Referee(self.plan, self._evaluator), self._new_buffer()
         recorder = Recorder(self.plan, self._evaluator, self._stopwatch, self.adam, self.progress)
-        with self.plan.backend.torch_threads(), recorder, self._stopwatch:
+        with self.plan.backend.torch_threads(), torch.inference_mode(), recorder, self._stopwatch:
             verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
             while not verdict.stop_reason:
                 self._iterate(buffer)

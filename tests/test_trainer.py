@@ -147,7 +147,7 @@ def test_budgets():
     assert by_time.stop_reason == "max_seconds" and by_time.train_seconds >= 0.05
 
     assert train(max_episode_steps=3).iterations == 1000
-    assert train(max_episode_steps=3, total_timesteps=1200 * 64 * 3).iterations == 1200
+    assert train(max_episode_steps=3, episodes=10, total_timesteps=1200 * 10 * 3).iterations == 1200
 
 
 def test_a_non_finite_value_names_the_environment_and_the_step(backend, tmp_path):

@@ -15,9 +15,10 @@ from fastcem.kernels.cpu.workers import Workers
 from fastcem.network import Network
 
 
-def _chunk_count(episodes: int) -> int:
+def _chunk_count(episodes: int, weight_count: int) -> int:
     """Chunks are summed apart and then in order. Their count ignores the threads, so the bits do too."""
-    return max(1, min(episodes // 8, 8), min(episodes // 64, 128))
+    # Each chunk writes out a whole gradient, which takes enough episodes, and enough work, to be worth it.
+    return max(1, min(episodes // 16, episodes * weight_count // 60_000, 128))
 
 
 class FusedCrossEntropy:
@@ -36,14 +37,14 @@ class FusedCrossEntropy:
         return self._memory[thread]
 
     def scratch_bytes(self, episodes: int) -> int:
-        chunks = _chunk_count(episodes)
+        chunks = _chunk_count(episodes, self._network.weight_count)
         per_thread = 3 * Layers.bytes_for(self._network.sizes)
         return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
         batch, chosen = Batch(*buffer.arrays), elite.numpy()
-        runs, episodes = chosen.shape
-        chunks, weight_count = _chunk_count(episodes), weights.shape[1]
+        (runs, episodes), weight_count = chosen.shape, self._network.weight_count
+        chunks = _chunk_count(episodes, weight_count)
         gradients = np.empty((runs, chunks, weight_count), np.float32)
         steps = np.vecdot(batch.lengths, chosen)
         arguments = (weights.numpy(), self._sizes, batch, chosen, gradients)
@@ -51,7 +52,7 @@ class FusedCrossEntropy:
             lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
             runs,
             most_threads=runs * chunks,
-            multiply_adds=int(steps.sum()) * weight_count,
+            multiply_adds=sum(steps.tolist()) * weight_count,
         )
         steps = np.maximum(steps, 1)
         gradient = gradients.sum(1) / steps.astype(np.float32)[:, None]

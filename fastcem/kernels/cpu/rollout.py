@@ -125,9 +125,9 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
                     chance = draw(stream, length)
                     action, step_loss = sample_action(scratch.logits, actions, chance, scratch.slopes)
                     loss += step_loss
-                accumulate(accumulator, length, observation, action, scratch.slopes, actions)
-
                 state, reward, terminated = step(state, as_lanes(action, np.float64))
+                if batch.actions.size:
+                    accumulate(accumulator, length, observation, action, scratch.slopes, actions)
                 # An idle lane steps on with the rest, and its length must stay inside the accumulator.
                 length, total = select(playing, length + 1, 0), total + reward + poison
                 spoilt = 0 * total != 0

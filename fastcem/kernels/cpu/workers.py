@@ -32,6 +32,9 @@ class Workers:
         tickets = np.zeros(runs, np.int64)
         # A kernel cannot hear Ctrl-C, so during a long job this thread only listens.
         takes_part = multiply_adds < _LONG_JOB
+        if takes_part and threads == 1:
+            job(0, tickets)
+            return
         pool = _pool(self.count, os.getpid())
         futures = [pool.submit(job, thread, tickets) for thread in range(takes_part, threads)]
         try:
