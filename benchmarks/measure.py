@@ -28,13 +28,19 @@ class Result:
 class Peer:
     kind: str
     episodes: int
+    # For JAX: its platform, the elite episodes in one product, and the steps between looks for the batch's end.
+    device: str = "cpu"
+    chunk: int = 16
+    unroll: int = 1
 
     def __str__(self) -> str:
-        return f"{self.kind}, {self.episodes:,} episodes"
+        tuning = f", chunk {self.chunk}, unroll {self.unroll}" if self != Peer(self.kind, self.episodes) else ""
+        return f"{self.kind}, {self.episodes:,} episodes{tuning}"
 
     def measure(self, seed: int) -> Result:
-        module = "benchmarks.peers." + ("jax_peer" if self.kind.startswith("jax") else "torch_peers")
-        output, seconds = _run([module, self.kind, str(self.episodes), str(seed)], {})
+        module, tuning = ("jax_peer", [self.chunk, self.unroll]) if self.kind.startswith("jax") else ("torch_peers", [])
+        arguments = [f"benchmarks.peers.{module}", self.kind, *map(str, [self.episodes, seed, *tuning])]
+        output, seconds = _run(arguments, {"JAX_PLATFORMS": self.device})
         return Result(**json.loads(output.splitlines()[-1]), command_seconds=seconds)
 
 
@@ -65,5 +71,5 @@ def _run(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:
     process = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)
     seconds = time.perf_counter() - start
     if process.returncode:
-        sys.exit(f"{' '.join(arguments)} failed. The peers need: pip install '.[peers]'\n{process.stderr}")
+        sys.exit(f"{' '.join(arguments)} failed. docs/performance.md says what to install.\n{process.stderr}")
     return process.stdout, seconds

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
 from tyro.conf import arg
 
 from fastcem.errors import InputError
-from fastcem.presets import PRESETS, Method, PresetName, StopOn
+from fastcem.presets import Method, PresetName, StopOn
 
 BackendName = Literal["auto", "fused", "torch"]
 
@@ -57,7 +57,7 @@ class Config:
     """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
 
     episodes: IfGiven[int] = None
-    """Episodes in a batch. (default: 32, or 16 in the tutorial preset)"""
+    """Episodes in a batch. (default: 32; more on a GPU; 16 in the tutorial preset)"""
     percentile: IfGiven[float] = None
     """Episodes whose return reaches this percentile of the batch are the elites. (default: 70)"""
     hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = None
@@ -100,11 +100,10 @@ class Config:
             if value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field.name, value))
 
-    @property
-    def method(self) -> Method:
+    def method(self, preset: Method) -> Method:
         """The preset, overridden by the settings that are given."""
         given: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in fields(Method)}
-        return replace(PRESETS[self.preset], **{name: x for name, x in given.items() if x is not None})
+        return replace(preset, **{name: x for name, x in given.items() if x is not None})
 
     @property
     def iteration_budget(self) -> int | None:

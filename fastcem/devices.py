@@ -1,9 +1,14 @@
-"""Finds the device that was asked for, and how much memory it has free."""
+"""Finds the device that was asked for, and asks it questions."""
+
+from importlib.util import find_spec
 
 import psutil
 import torch
+from torch import Tensor
 
 from fastcem.errors import InputError
+
+_OLDEST_CARD = (7, 5)  # the compute capability of a T4
 
 
 def find_device(name: str) -> torch.device:
@@ -21,6 +26,32 @@ def find_device(name: str) -> torch.device:
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps cannot run: torch finds no Apple GPU. Use --device cpu.")
     return device
+
+
+def why_no_kernels(device: torch.device) -> str | None:
+    """What keeps the fused kernels from running on a device, if anything."""
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda" or torch.version.hip:
+        return "its GPU kernels are for NVIDIA's cards"
+    if not find_spec("triton"):
+        return "Triton is not installed"
+    from triton.runtime import driver
+
+    try:
+        driver.active.get_current_target()  # builds Triton's launcher, which takes a C compiler and Python's headers
+    except Exception as error:
+        return f"Triton, which needs a C compiler and Python's headers, fails to start ({error})"
+    if (capability := torch.cuda.get_device_capability(device)) < _OLDEST_CARD:
+        return "the card has compute capability {}.{}, below {}.{}".format(*capability, *_OLDEST_CARD)
+    return None
+
+
+def fetch(*numbers: Tensor) -> list[float]:
+    """The values of one-element tensors. On CUDA, the host waits for all of them at once."""
+    if numbers[0].is_cpu or numbers[0].is_mps:  # the second has no float64, and float32 would round the counts
+        return [number.item() for number in numbers]
+    return torch.stack([number.reshape(()).double() for number in numbers]).tolist()
 
 
 def free_bytes(device: torch.device) -> int:

@@ -31,8 +31,8 @@ class Episodes:
     def __getitem__(self, index: int) -> Episode:
         if not isinstance(index, int) and (isinstance(index, slice) or np.ndim(index) > 0):
             raise TypeError("Index episodes one at a time. For several, use episodes.pairs(mask or indices).")
-        start = int(self._buffer.starts[self._run, index])
-        rows = slice(start, start + int(self.lengths[index]))
+        start, stride = int(self._buffer.starts[self._run, index]), self._buffer.stride
+        rows = slice(start, start + int(self.lengths[index]) * stride, stride)
         # A view would keep the whole batch alive, and torch.save would write all of it.
         observations = self._buffer.observations[self._run, rows].clone()
         return Episode(observations, self._buffer.actions[self._run, rows].long())

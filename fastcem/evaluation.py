@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from fastcem.buffer import require_finite_returns
+from fastcem.devices import fetch
 from fastcem.plan import Plan
 from fastcem.streams import Serial
 
@@ -43,8 +44,10 @@ class Evaluator:
 
     def _play(self, weights: Tensor, first_serial: int) -> Evaluation:
         self._collector.play(weights, self._seeds, first_serial, self._buffer, greedy=True)
-        self.steps += int(self._buffer.lengths.sum())
-        mean, deviation = float(self._buffer.returns.mean()), float(self._buffer.returns.std())
+        steps, mean, deviation = fetch(
+            self._buffer.lengths.sum(), self._buffer.returns.mean(), self._buffer.returns.std()
+        )
+        self.steps += int(steps)
         if not math.isfinite(mean):
             require_finite_returns(self._buffer, self._task)
         return Evaluation(weights, mean, mean - _CAUTION * deviation / self._episodes**0.5)

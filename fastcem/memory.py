@@ -17,7 +17,7 @@ def require_memory(backend: Backend, task: Task, network: Network, episodes: int
     def needed(episodes: int) -> int:
         """In the worst case, which is where training leads: every episode reaches the time limit."""
         return (
-            room_for(episodes) * task.time_limit * bytes_per_step(task, keep_slopes=backend.collector.records_slopes)
+            room_for(episodes) * task.time_limit * bytes_per_step(task, backend.collector.layout)
             + (episodes + eval_episodes) * _BYTES_PER_EPISODE
             + network.weight_count * _BYTES_PER_WEIGHT
             + backend.collector.scratch_bytes(max(episodes, eval_episodes))

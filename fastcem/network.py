@@ -26,12 +26,15 @@ class Network:
     def weight_count(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
 
+    def matrices(self, weights: Tensor) -> list[Tensor]:
+        """Views of [..., weight] weights: an [..., inputs + 1, outputs] matrix a layer."""
+        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
+        parts = weights.split([rows * columns for rows, columns in shapes], -1)
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
+
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of one run's weights: an [inputs, outputs] matrix and an [outputs] bias a layer."""
-        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
-        parts = weights.split([rows * columns for rows, columns in shapes])
-        matrices = [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
-        return [(matrix[:-1], matrix[-1]) for matrix in matrices]
+        return [(matrix[:-1], matrix[-1]) for matrix in self.matrices(weights)]
 
     def initial_weights(self, seeds: Tensor) -> Tensor:
         """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""

@@ -22,8 +22,15 @@ class Method:
     keep_worst: bool = False
 
 
-PRESETS: dict[PresetName, Method] = {
-    "default": Method(),
-    # The tutorial stops when the mean exceeds 180, so its target is the next number up.
-    "tutorial": Method(episodes=16, target_return=math.nextafter(180, math.inf), stop_on="batch", keep_worst=True),
-}
+# The tutorial stops when the mean exceeds 180, so its target is the next number up.
+_TUTORIAL = Method(episodes=16, target_return=math.nextafter(180, math.inf), stop_on="batch", keep_worst=True)
+
+# A GPU plays a batch side by side, so a smaller one takes as long. 65,536 episodes give a warp to each
+# scheduler of an H100, in 0.7 GB. Tensor code keeps every activation in memory, and fills a card sooner.
+_GPU_EPISODES = {"fused": 65536, "torch": 8192}
+
+
+def preset_for(name: PresetName, backend: str, *, on_gpu: bool) -> Method:
+    if name == "tutorial":
+        return _TUTORIAL
+    return Method(episodes=_GPU_EPISODES[backend]) if on_gpu else Method()

@@ -8,6 +8,7 @@ from torch import Tensor
 from fastcem.adam import Adam
 from fastcem.buffer import EpisodeBuffer, require_finite_returns
 from fastcem.config import Config
+from fastcem.devices import fetch
 from fastcem.elites import select_elites
 from fastcem.episodes import Episodes, Iteration
 from fastcem.errors import TrainingError
@@ -51,19 +52,21 @@ class Trainer:
         loss, gradient = backend.cross_entropy(weights, buffer, elite)
         adam = self.adam.step(gradient, self._learning_rate, active=elite.any(1, keepdim=True))
 
-        # 5. Note the figures to log.
-        elites = int(elite.count_nonzero())
+        # 5. Note the figures to log. Only here does the host wait for a GPU.
+        counts = buffer.lengths.sum(), (buffer.lengths * elite).sum(), elite.count_nonzero()
+        figures = fetch(*counts, loss, buffer.returns.sum(), bound, adam.weights.sum())
+        steps, elite_steps, elites, mean_loss, total_return, reward_bound, _ = figures
         progress = Progress(
             iterations=before.iterations + 1,
-            env_steps=before.env_steps + int(buffer.lengths.sum()),
-            elite_steps=before.elite_steps + int((buffer.lengths * elite).sum()),
+            env_steps=before.env_steps + int(steps),
+            elite_steps=before.elite_steps + int(elite_steps),
             updates=before.updates + bool(elites),
-            loss=float(loss),
-            reward_mean=float(buffer.returns.sum()) / method.episodes,
-            reward_bound=float(bound),
-            elites=elites,
+            loss=mean_loss,
+            reward_mean=total_return / method.episodes,
+            reward_bound=reward_bound,
+            elites=int(elites),
         )
-        if not math.isfinite(progress.reward_mean + progress.loss + float(adam.weights.sum())):
+        if not math.isfinite(sum(figures)):
             require_finite_returns(buffer, self.plan.task)
             raise TrainingError(f"The loss is not finite in iteration {progress.iterations}. Lower --learning-rate.")
         self.adam, self.progress = adam, progress

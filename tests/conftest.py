@@ -1,17 +1,16 @@
-import gymnasium
 import pytest
+import torch
 
-from fastcem.envs import BUILT_IN
-from tests.probes import bandit, coin, faulty, spinner
+import tests.probes  # noqa: F401 (registers them)
 
-for env_id, dynamics, time_limit in [
-    ("Bandit-v0", bandit, 3),
-    ("Coin-v0", coin, 200),
-    ("Faulty-v0", faulty, 10),
-    ("Spinner-v0", spinner, 37),
-]:
-    gymnasium.register(env_id, dynamics.__name__, max_episode_steps=time_limit)
-    BUILT_IN[dynamics.__name__] = dynamics
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="fail if there is no GPU, in place of using the interpreter")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu was given, but torch finds no CUDA GPU.")
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ def play(plan, weights=None, seeds=(0,), first_serial=0, greedy=False):
     """One batch for each seed, from new networks unless weights are given."""
     seeds = torch.tensor(seeds)
     weights = plan.network.initial_weights(seeds) if weights is None else weights
+    weights, seeds = weights.to(plan.backend.device), seeds.to(plan.backend.device)
     buffer = plan.new_buffer(len(seeds), plan.method.episodes)
     plan.backend.collector.play(weights, seeds, first_serial, buffer, greedy=greedy)
     return weights, buffer
@@ -52,6 +53,14 @@ def as_module(layers):
 def flat(module, pick):
     """`pick(parameter)` of each of a module's parameters, in the order of a `Network`'s weights."""
     return torch.cat([pick(parameter).t().flatten() for parameter in module.parameters()])
+
+
+def autograd_reference(network, weights, observations, actions):
+    """The mean cross-entropy and its gradient, in float64."""
+    module = as_module(network.layers(weights)).double()
+    loss = torch.nn.functional.cross_entropy(module(observations.double()), actions)
+    loss.backward()
+    return loss.item(), flat(module, lambda parameter: parameter.grad)
 
 
 def read_metrics(folder):

@@ -56,7 +56,6 @@ def test_settings_as_people_write_them_equal_the_plain_ones():
         ("--learning-rate nan", "--learning-rate must be above 0"),
         ("--episodes 2e9", "would fit"),
         ("--run-dir file/run", "Cannot write the run folder"),
-        ("--device cuda --backend fused", "Use --backend torch"),
         ("--device cuda:63", "--device cuda:63 cannot run"),
         pytest.param(
             "--device cuda",

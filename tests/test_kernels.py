@@ -11,7 +11,7 @@ from fastcem import Config, Trainer
 from fastcem.kernels.cpu import maths
 from fastcem.kernels.cpu.vector import LANES, load, store
 from fastcem.xp import cos, sin
-from tests.support import ROOT, all_pairs, as_module, flat, plan_for, play, python
+from tests.support import ROOT, all_pairs, autograd_reference, plan_for, play, python
 
 
 def odd_shapes():
@@ -35,14 +35,10 @@ def test_kernels_match_torch(env_id, hidden, episodes):
         torch.testing.assert_close(ours.returns, theirs.returns, rtol=0, atol=1e-10)
 
     elite = torch.arange(episodes)[None] % 3 != 1
-    module = as_module(fused.network.layers(weights[0])).double()
-    observations, actions = ours.pairs(0, elite[0])
-    expected_loss = torch.nn.functional.cross_entropy(module(observations.double()), actions)
-    expected_loss.backward()
-    expected = flat(module, lambda parameter: parameter.grad)
+    expected_loss, expected = autograd_reference(fused.network, weights[0], *ours.pairs(0, elite[0]))
     for plan, buffer in ((fused, ours), (plain, theirs)):
         loss, gradient = plan.backend.cross_entropy(weights, buffer, elite)
-        assert float(loss) == pytest.approx(expected_loss.item(), rel=1e-5, abs=1e-6)
+        assert float(loss) == pytest.approx(expected_loss, rel=1e-5, abs=1e-6)
         torch.testing.assert_close(gradient[0].double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
 
 

@@ -17,7 +17,6 @@ import optax
 from benchmarks.peers import TIME_LIMIT, time_to_target
 
 ENV, ENV_PARAMS = gymnax.make("CartPole-v1")
-CHUNK = 16  # episodes
 
 
 def logits_of(params: Any, obs: Any) -> Any:
@@ -41,7 +40,7 @@ def tuned_gradient(params: Any, obs: Any, actions: Any, weights: Any) -> Any:
     return [sums[:4] * head, sums[4] * head, jnp.stack([-d_head, d_head], 1), jnp.stack([-delta.sum(), delta.sum()])]
 
 
-def rollout(params: Any, key: Any, episodes: int) -> Any:
+def rollout(params: Any, key: Any, episodes: int, unroll: int) -> Any:
     def step(carry: Any) -> Any:
         t, obs, state, alive, returns, obs_log, action_log = carry
         logits = logits_of(params, obs)
@@ -58,20 +57,26 @@ def rollout(params: Any, key: Any, episodes: int) -> Any:
             action_log.at[t].set(action),
         )
 
+    def steps(carry: Any) -> Any:
+        """On a GPU, the loop's condition goes to the host, so it pays to ask less often. `unroll` divides the limit."""
+        for _ in range(unroll):
+            carry = step(carry)
+        return carry
+
     obs, state = jax.vmap(ENV.reset, (0, None))(jax.random.split(key, episodes), ENV_PARAMS)
     logs = jnp.zeros((TIME_LIMIT, episodes, 4)), jnp.zeros((TIME_LIMIT, episodes), jnp.int32)
     carry = (0, obs, state, jnp.ones(episodes, bool), jnp.zeros(episodes, jnp.int32), *logs)
-    return jax.lax.while_loop(lambda carry: (carry[0] < TIME_LIMIT) & carry[3].any(), step, carry)[4:]
+    return jax.lax.while_loop(lambda carry: (carry[0] < TIME_LIMIT) & carry[3].any(), steps, carry)[4:]
 
 
-def main(kind: str, episodes: int, seed: int) -> None:
+def main(kind: str, episodes: int, seed: int, chunk: int, unroll: int) -> None:
     gradient = {"jax-plain": plain_gradient, "jax-tuned": tuned_gradient}[kind]
     adam = optax.adam(0.01)
-    chunk = min(max(episodes // 8, 1), CHUNK)
+    chunk = min(max(episodes // 8, 1), chunk)
 
     @jax.jit
     def iterate(params: Any, adam_state: Any, key: Any) -> Any:
-        returns, obs_log, action_log = rollout(params, key, episodes)
+        returns, obs_log, action_log = rollout(params, key, episodes, unroll)
         lengths = jnp.where(returns >= jnp.percentile(returns, 70), returns, 0)
         order = jnp.argsort(-lengths)
 
@@ -105,4 +110,4 @@ def main(kind: str, episodes: int, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

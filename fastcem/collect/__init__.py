@@ -4,11 +4,11 @@ from typing import Protocol
 
 from torch import Tensor
 
-from fastcem.buffer import EpisodeBuffer
+from fastcem.buffer import EpisodeBuffer, Layout
 
 
 class Collector(Protocol):
-    records_slopes: bool  # whether it fills the buffer's `slopes` and `losses`
+    layout: Layout
 
     def play(
         self, weights: Tensor, seeds: Tensor, first_serial: int, buffer: EpisodeBuffer, *, greedy: bool = False

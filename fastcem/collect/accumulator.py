@@ -40,5 +40,5 @@ class EpisodeAccumulator:
             torch.index_select(self._observations, 0, sources, out=buffer.observations[run, rows])
             torch.index_select(self._actions, 0, sources, out=buffer.actions[run, rows])
             self._next_row = rows.stop
-        self.lengths[copies] = 0
-        self._returns[copies] = 0
+        self.lengths.index_fill_(0, copies, 0)
+        self._returns.index_fill_(0, copies, 0)

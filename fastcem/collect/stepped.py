@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fastcem import xp
-from fastcem.buffer import EpisodeBuffer, bytes_per_step
+from fastcem.buffer import EpisodeBuffer, Layout, bytes_per_step
 from fastcem.collect.accumulator import EpisodeAccumulator
 from fastcem.envs import Task
 from fastcem.network import Network, logits_of
@@ -24,13 +24,13 @@ def sample(logits: Tensor, chance: Tensor) -> Tensor:
 
 
 class TorchCollector:
-    records_slopes = False
+    layout = Layout(slopes=False, time_major=False)
 
     def __init__(self, task: Task, network: Network, num_envs: int) -> None:
         self._task, self._network, self._num_envs = task, network, num_envs
 
     def scratch_bytes(self, episodes: int) -> int:
-        step_bytes = bytes_per_step(self._task, keep_slopes=False) + _INDEX_BYTES
+        step_bytes = bytes_per_step(self._task, self.layout) + _INDEX_BYTES
         steps = self._task.time_limit + 4 * _STEPS_BETWEEN_LOOKS
         return min(episodes, self._num_envs) * (steps * step_bytes + 2 * 4 * max(self._network.sizes))
 
@@ -53,10 +53,10 @@ class TorchCollector:
         while len(copies):
             stream = None if greedy else open_stream(seed, first_serial + episodes)
             state, ended = self._advance(layers, state, stream, accumulator, copies)
-            if not ended.any():
+            if not len(finished := ended.nonzero()[:, 0]):
                 continue
-            free, going = copies[ended], (~ended).nonzero()[:, 0]
-            accumulator.emit(free, episodes[ended])
+            free, going = copies[finished], (~ended).nonzero()[:, 0]
+            accumulator.emit(free, episodes[finished])
             copies, episodes, state = copies[going], episodes[going], tuple(part[going] for part in state)
             if count := min(len(free), episode_count - started):
                 fresh = torch.arange(started, started + count, device=weights.device)

@@ -28,6 +28,8 @@ class Display:
         plan, backend = self._plan, self._plan.backend
         goal = "no target" if plan.target is None else f"target {plan.target:g}"
         threads = f" ({_count(backend.threads, 'thread')})" if backend.device.type == "cpu" else ""
+        if plan.note:
+            self._print(plan.note)
         self._print(f"Training on {plan.task.env_id} with the {backend.name} back end on {backend.device}{threads}.")
         self._print(
             f"{_count(plan.method.episodes, 'episode')} a batch, percentile {plan.method.percentile:g} of 100, "
@@ -35,7 +37,8 @@ class Display:
         )
 
     def announce_compilation(self) -> None:
-        self._print("Compiling kernels for this CPU. It takes a few seconds, and later runs skip it.")
+        kind = "CPU" if self._plan.backend.device.type == "cpu" else "GPU, unless they are cached"
+        self._print(f"Compiling kernels for this {kind}. It takes a few seconds, and later runs skip it.")
 
     def open(self) -> None:
         if not (self._quiet or self._as_tutorial) and sys.stdout and sys.stdout.isatty():

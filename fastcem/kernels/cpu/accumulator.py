@@ -5,22 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from fastcem.buffer import Batch
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import Array, aligned_zeros
 from fastcem.kernels.cpu.vector import LANES, Lanes, copy, store, store_interleaved
 from fastcem.xp import State
-
-
-class Batch(NamedTuple):
-    """An `EpisodeBuffer`'s tensors as arrays."""
-
-    observations: Array
-    actions: Array
-    starts: Array
-    lengths: Array
-    returns: Array
-    slopes: Array
-    losses: Array
 
 
 class Accumulator(NamedTuple):
@@ -76,7 +65,7 @@ def put_down(accumulator: Accumulator, lengths: Lanes, returns: Lanes, losses: L
 
 
 @helper
-def emit(accumulator: Accumulator, lane: int, batch: Batch, run: int, row: int) -> None:
+def emit(accumulator: Accumulator, lane: int, batch: Batch[Array], run: int, row: int) -> None:
     """Move the episode that has ended in a lane into the batch, from `row` on."""
     episode, length = accumulator.episodes[0, lane], accumulator.lengths[0, lane]
     batch.starts[run, episode] = row

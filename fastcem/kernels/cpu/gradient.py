@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from fastcem.kernels.cpu.accumulator import Batch
+from fastcem.buffer import Batch
 from fastcem.kernels.cpu.jit import helper, kernel
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
 from fastcem.kernels.cpu.vector import copy, take_ticket
@@ -34,7 +34,7 @@ class Backpropagation(NamedTuple):
 
 @helper
 def _gather(
-    batch: Batch, elite: Array, run: int, episode: int, step: int, stop: int, block: Block
+    batch: Batch[Array], elite: Array, run: int, episode: int, step: int, stop: int, block: Block
 ) -> tuple[int, int, int]:
     """Fill the block from this step of this episode on. Returns the count, and where to go on from."""
     count, room = 0, len(block.slopes)
@@ -65,7 +65,7 @@ def gradient_kernel(way: Backpropagation, features: int, actions: int) -> Any:
         tickets: Array,
         weights: Array,
         sizes: Array,
-        batch: Batch,
+        batch: Batch[Array],
         elite: Array,
         gradients: Array,
     ) -> None:

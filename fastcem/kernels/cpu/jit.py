@@ -14,7 +14,7 @@ import numba
 from numba.core import event
 from numba.extending import overload
 
-from fastcem import streams
+from fastcem import buffer, streams
 from fastcem.kernels.cpu.vector import CPU_FEATURES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -53,7 +53,7 @@ def kernel(function: Callable[..., None], variant: str, modules: Iterable[str] =
     Numba notices edits only in the kernel's own file, so the name carries a hash of all its sources.
     The hash covers the CPU too, so that unlike machines with one home folder never write the same file.
     """
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__)]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__), Path(buffer.__file__)]
     files += [Path(inspect.getfile(sys.modules[name])) for name in modules]
     digest = hashlib.sha256(f"{variant} {CPU_FEATURES}".encode() + b"".join(file.read_bytes() for file in files))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcem.buffer import SHARE
+from fastcem.buffer import SHARE, Batch
 from fastcem.envs import Dynamics
-from fastcem.kernels.cpu.accumulator import Accumulator, Batch, accumulate, emit, put_down
+from fastcem.kernels.cpu.accumulator import Accumulator, accumulate, emit, put_down
 from fastcem.kernels.cpu.forward import compute_logits
 from fastcem.kernels.cpu.jit import helper, kernel, register_helpers
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, aligned_zeros, unflatten
@@ -74,7 +74,7 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
         time_limit: int,
         lanes: int,
         greedy: bool,
-        batch: Batch,
+        batch: Batch[Array],
         stretches: Array,
     ) -> None:
         runs, episode_count = batch.lengths.shape

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from fastcem.buffer import EpisodeBuffer
 from fastcem.kernels.cpu import backprop, shallow
-from fastcem.kernels.cpu.accumulator import Batch
 from fastcem.kernels.cpu.gradient import Block, gradient_kernel
 from fastcem.kernels.cpu.layers import Layers
 from fastcem.kernels.cpu.workers import Workers
@@ -21,7 +20,7 @@ def _chunk_count(episodes: int, weight_count: int) -> int:
     return max(1, min(episodes // 16, episodes * weight_count // 60_000, 128))
 
 
-class FusedCrossEntropy:
+class CpuCrossEntropy:
     def __init__(self, network: Network, workers: Workers) -> None:
         self._network, self._workers = network, workers
         self._way = shallow.SHALLOW if shallow.applies_to(network.sizes) else backprop.GENERAL
@@ -42,7 +41,7 @@ class FusedCrossEntropy:
         return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
-        batch, chosen = Batch(*buffer.arrays), elite.numpy()
+        batch, chosen = buffer.arrays, elite.numpy()
         (runs, episodes), weight_count = chosen.shape, self._network.weight_count
         chunks = _chunk_count(episodes, weight_count)
         gradients = np.empty((runs, chunks, weight_count), np.float32)

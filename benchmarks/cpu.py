@@ -1,0 +1,36 @@
+"""CartPole on the CPU, against every peer."""
+
+from benchmarks.measure import Case, Fastcem, Peer
+from benchmarks.report import Report, describe_machine
+
+DEFAULT, COLD, ON_BATCH = Fastcem(), Fastcem(cold_cache=True), Fastcem("--stop-on batch")
+LARGE, HUGE = Fastcem("--stop-on batch --episodes 4096"), Fastcem("--stop-on batch --episodes 65536")
+TUTORIAL, YARDSTICK = Peer("tutorial", 16), Peer("jax-tuned", 4096)
+TUNED_JAX: list[Case] = [*(Peer("jax-tuned", episodes) for episodes in (8, 16, 32, 64)), YARDSTICK]
+PEERS: list[Case] = [
+    *TUNED_JAX,
+    Peer("jax-plain", 32),
+    Peer("jax-plain", 4096),
+    Peer("gym-numpy", 64),
+    Peer("gym-numpy", 128),
+    Peer("gym-numpy", 4096),
+    Peer("gym-sync", 32),
+    Peer("envpool", 32),
+    TUTORIAL,
+]
+OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, HUGE, Fastcem(f"{LARGE.flags} --backend torch")]
+
+
+def compare_on_cpu(seeds: int) -> None:
+    DEFAULT.measure(0)  # fills the kernel cache
+    # Our runs sit next to the peer of the headline ratio. The time to the target varies most on small batches.
+    report = Report([*TUNED_JAX, *OURS, *PEERS], seeds, thrice=[*TUNED_JAX[:-1], ON_BATCH])
+    print(describe_machine("jax", "envpool"))
+    report.print_table([*OURS, *PEERS])
+    report.print_ratios(
+        ("steps_per_second", LARGE, YARDSTICK),
+        ("steps_per_second", HUGE, LARGE),
+        ("train_seconds", ON_BATCH, report.fastest(TUNED_JAX, "train_seconds")),
+        ("command_seconds", DEFAULT, report.fastest(PEERS, "command_seconds")),
+        ("command_seconds", COLD, TUTORIAL),
+    )

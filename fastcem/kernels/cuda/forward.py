@@ -1,0 +1,40 @@
+"""The policy's network for a program's observations. Both ways give a vector of each output."""
+
+import triton
+import triton.language as tl
+
+from fastcem.kernels.cuda.layers import GROUP, Sizes, apply_layer
+from fastcem.kernels.cuda.tuples import add_scaled, load_each, load_pairs, repeat, store_each
+
+
+@triton.jit
+def shallow_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: Sizes) -> tl.tuple:
+    """One hidden layer, all in registers. Each weight is a scalar that serves every episode of the program."""
+    FEATURES: tl.constexpr = SIZES[0]
+    UNITS: tl.constexpr = SIZES[1]
+    OUTPUTS: tl.constexpr = SIZES[2]
+    head = weights + (FEATURES + 1) * UNITS
+    biases = load_each(head + UNITS * OUTPUTS, 1, OUTPUTS, True)
+    outputs = add_scaled(repeat(tl.zeros_like(observation[0]), OUTPUTS), biases, 1.0)
+    for unit in range(0, UNITS, GROUP):
+        hidden = load_pairs(weights + unit + FEATURES * UNITS, GROUP)
+        for feature in tl.static_range(FEATURES):
+            hidden = add_scaled(hidden, load_pairs(weights + unit + feature * UNITS, GROUP), observation[feature])
+        rows = load_pairs(head + unit * OUTPUTS, GROUP * OUTPUTS)
+        for index in tl.static_range(GROUP):
+            row = rows[index * OUTPUTS : (index + 1) * OUTPUTS]
+            outputs = add_scaled(outputs, row, tl.maximum(hidden[index], 0.0))
+    return outputs
+
+
+@triton.jit
+def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: Sizes) -> tl.tuple:
+    """Any shape, through the program's own [unit of any layer, episode] activations."""
+    BLOCK: tl.constexpr = observation[0].shape[0]
+    store_each(activations + tl.arange(0, BLOCK), BLOCK, observation, True)
+    for layer in tl.static_range(len(SIZES) - 1):
+        apply_layer(weights, activations, SIZES[layer], SIZES[layer + 1], BLOCK, layer < len(SIZES) - 2)
+        weights += (SIZES[layer] + 1) * SIZES[layer + 1]
+        activations += SIZES[layer] * BLOCK
+    tl.debug_barrier()
+    return load_each(activations + tl.arange(0, BLOCK), BLOCK, SIZES[len(SIZES) - 1], True)

@@ -1,0 +1,88 @@
+"""The kernel that plays whole episodes: policy, sampling, physics and recording, BLOCK episodes to a program."""
+
+import triton
+import triton.language as tl
+
+from fastcem import streams
+from fastcem.kernels.cuda.layers import Sizes
+from fastcem.kernels.cuda.port import ported
+from fastcem.kernels.cuda.sampling import best_action, sample_action
+from fastcem.kernels.cuda.tuples import add_dot, repeat, select
+
+open_stream, draw = ported(streams.open_stream), ported(streams.draw)
+
+
+@triton.jit
+def _store_rows(matrix: tl.tensor, rows: tl.tensor, columns: tl.tuple, mask: tl.tensor) -> None:
+    """As one tile, so that a thread writes a short row in one instruction."""
+    indices = tl.arange(0, _power_of_two(len(columns)))[None, :]
+    tile = columns[0][:, None]
+    for index in tl.static_range(1, len(columns)):
+        tile = tl.where(indices == index, columns[index][:, None], tile)
+    tl.store(matrix + rows[:, None] * len(columns) + indices, tile, mask[:, None] & (indices < len(columns)))
+
+
+@triton.constexpr_function
+def _power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+# Triton would compile anew for an integer that is 1, or a multiple of 16.
+@triton.jit(do_not_specialize=["first_serial", "episode_count", "time_limit", "rows", "greedy"])
+def play(
+    weights: tl.tensor,
+    activations: tl.tensor,
+    seeds: tl.tensor,
+    batch: tl.tuple,
+    first_serial: tl.int64,
+    episode_count: tl.int64,
+    time_limit: tl.int32,
+    rows: tl.int64,
+    greedy: tl.int32,
+    reset: tl.constexpr,
+    observe: tl.constexpr,
+    step: tl.constexpr,
+    compute_outputs: tl.constexpr,
+    SIZES: Sizes,
+    WEIGHTS: tl.constexpr,
+    ACTIVATIONS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Step t of episode e goes to row `t * episode_count + e`, so that a warp's stores are neighbours."""
+    block, run = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
+    weights += run * WEIGHTS
+    activations += (run * tl.num_programs(0) + block) * ACTIVATIONS
+    episodes = block * BLOCK + tl.arange(0, BLOCK)
+    exists = episodes < episode_count
+
+    stream = open_stream(tl.load(seeds + run), first_serial + episodes)
+    state = reset(stream)
+    playing, length = exists, tl.zeros((BLOCK,), tl.int32)
+    total, loss = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float32)
+    number = tl.zeros((), tl.int64)  # of the step: all episodes of a program keep abreast
+    while (number < time_limit) & (tl.max(playing.to(tl.int32)) > 0):
+        observation = observe(state)
+        logits = compute_outputs(weights, activations, observation, SIZES)
+        action, top = best_action(logits)
+        row, recorded = run * rows + number * episode_count + episodes, exists & (rows > 0)
+        if greedy == 0:
+            action, step_loss, slopes = sample_action(logits, top, draw(stream, number))
+            loss += tl.where(playing, step_loss, 0.0)
+            _store_rows(batch.slopes, row, slopes, recorded)
+        _store_rows(batch.observations, row, observation, recorded)
+        tl.store(batch.actions + row, action, recorded)
+
+        next_state, reward, terminated = step(state, action.to(tl.float32))
+        reward = add_dot(reward, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
+        total += tl.where(playing, reward, 0.0)
+        length += playing.to(tl.int32)
+        playing &= ~terminated & (0 * reward == 0)
+        # Left to run on, a finished episode could reach huge angles, whose sines take the whole warp long.
+        state = select(playing, next_state, state)
+        number += 1
+
+    places = run * episode_count + episodes
+    tl.store(batch.starts + places, episodes, exists)
+    tl.store(batch.lengths + places, length, exists)
+    tl.store(batch.returns + places, total, exists)
+    tl.store(batch.losses + places, loss, exists)

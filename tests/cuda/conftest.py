@@ -1,0 +1,40 @@
+"""These tests run the Triton kernels on a GPU if there is one, and otherwise in Triton's interpreter."""
+
+import os
+
+import pytest
+import torch
+
+from fastcem import backends, plan
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is imported
+
+
+@pytest.fixture(autouse=True)
+def _needs_triton():
+    pytest.importorskip("triton")
+
+
+@pytest.fixture
+def place_kernels(monkeypatch):
+    """Makes `device="cuda"` build the Triton back end on another device. All else is the product's own code."""
+
+    def place(device):
+        def build(choice, config, task, network, episodes):
+            if choice.device.type == "cpu":
+                return backends.build_backend(choice, config, task, network, episodes)
+            return backends.triton_backend(task, network, torch.device(device))
+
+        monkeypatch.setattr(backends, "find_device", torch.device)
+        monkeypatch.setattr(backends, "why_no_kernels", lambda device: None)
+        monkeypatch.setattr(plan, "build_backend", build)
+
+    return place
+
+
+@pytest.fixture
+def cuda(place_kernels):
+    if not torch.cuda.is_available():
+        place_kernels("cpu")
+    return {"device": "cuda", "backend": "fused"}

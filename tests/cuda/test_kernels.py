@@ -1,0 +1,127 @@
+"""The Triton kernels, through the product's launch code, against torch on the CPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from fastcem import Config, Trainer, load_policy
+from tests.support import all_pairs, autograd_reference, constant_policy, plan_for, play, train
+
+on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+# The interpreter takes a millisecond for a few operations, so without a GPU the networks are small.
+SHAPES = [
+    ("CartPole-v1", [1], 1),
+    ("CartPole-v1", [10], 131),
+    ("CartPole-v1", [37, 5], 129),
+    ("Spinner-v0", [7], 45),
+    ("Spinner-v0", [3, 34, 2], 7),
+    ("Coin-v0", [133], 3),
+    *(
+        pytest.param(env_id, hidden, 1001, marks=on_a_gpu)
+        for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0")
+        for hidden in ([100], [128], [512], [64, 64], [256, 256])
+    ),
+    pytest.param("Bandit-v0", [9], 77, marks=on_a_gpu),
+]
+
+
+def on_cpu(tensors):
+    return [tensor.cpu() for tensor in tensors]
+
+
+@pytest.mark.parametrize(("env_id", "hidden", "episodes"), SHAPES)
+def test_kernels_match_torch(cuda, env_id, hidden, episodes):
+    settings = {"env_id": env_id, "hidden": hidden, "episodes": episodes, "max_episode_steps": 13}
+    fused, plain = plan_for(**settings, **cuda), plan_for(**settings, backend="torch")
+    weights = 2 * fused.network.initial_weights(torch.tensor([episodes]))
+    for greedy in (True, False):
+        (placed, ours), (_, theirs) = (play(plan, weights, (9,), 10**12, greedy) for plan in (fused, plain))
+        assert torch.equal(ours.lengths.cpu(), theirs.lengths)
+        torch.testing.assert_close(on_cpu(all_pairs(ours)), list(all_pairs(theirs)), rtol=0, atol=1e-4)
+        torch.testing.assert_close(ours.returns.cpu(), theirs.returns, rtol=0, atol=1e-3)
+
+    elite = torch.arange(episodes, device=placed.device)[None] % 3 != 1
+    expected_loss, expected = autograd_reference(fused.network, weights[0], *on_cpu(ours.pairs(0, elite[0])))
+    loss, gradient = fused.backend.cross_entropy(placed, ours, elite)
+    assert float(loss) == pytest.approx(expected_loss, rel=1e-5, abs=1e-6)
+    torch.testing.assert_close(gradient[0].cpu().double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
+
+
+@pytest.mark.parametrize("hidden", [[5], [5, 5]])
+def test_a_run_in_a_stack_is_the_run_alone(cuda, hidden):
+    plan = plan_for(hidden=hidden, episodes=171, max_episode_steps=12, **cuda)
+    weights, stack = play(plan, seeds=(1, 2, 3))
+    elite = stack.lengths == stack.lengths.new_tensor([[11], [1000], [10]])
+    losses, gradients = plan.backend.cross_entropy(weights, stack, elite)
+    assert losses[1] == 0 and not gradients[1].any()
+    own_weights, alone = play(plan, seeds=(3,))
+    loss, gradient = plan.backend.cross_entropy(own_weights, alone, elite[[2]])
+    assert all(map(torch.equal, all_pairs(stack, 2), all_pairs(alone)))
+    assert loss > 0
+    torch.testing.assert_close((losses[2], gradients[2]), (loss[0], gradient[0]))
+
+
+@pytest.mark.parametrize("logits", [[1e4, -1e4, 0], [-1e4, 1e4, 0], [-1e4, 0, 1e4]])
+def test_huge_logits_give_valid_actions_and_a_finite_loss(cuda, logits):
+    plan = plan_for(env_id="Coin-v0", hidden=[4], episodes=9, max_episode_steps=2, **cuda)
+    weights, buffer = play(plan, constant_policy(plan.network, logits))
+    loss, gradient = plan.backend.cross_entropy(weights, buffer, buffer.lengths > 0)
+    assert set(all_pairs(buffer)[1].tolist()) == {np.argmax(logits)}
+    assert float(loss) == 0 and not gradient.any()
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_non_finite_observation_or_reward_ends_its_episode_at_that_step(cuda):
+    _, buffer = play(plan_for(env_id="Faulty-v0", hidden=[4], episodes=100, **cuda))
+    fault = buffer.observations[0, buffer.starts[0], 0]
+    faulty = (fault < 1) | (fault > 2)
+    assert torch.equal(buffer.lengths[0], torch.where(faulty, 5, 10))
+    assert torch.equal(buffer.returns[0].isfinite(), ~faulty)
+
+
+@pytest.mark.parametrize("hidden", [[4], [4, 4]])
+def test_offsets_past_two_to_the_31(cuda, hidden):
+    """The second run's observations start past 2^31 elements. On a CPU, only the touched pages are real."""
+    plan = plan_for(hidden=hidden, episodes=5, max_episode_steps=3, **cuda)
+    weights, small = play(plan, seeds=(1, 2))
+    if weights.is_cuda and torch.cuda.mem_get_info()[0] < 24e9:
+        pytest.skip("needs 24 GB on the card")
+
+    def vast(name):
+        like = getattr(small, name)
+        shape = (2, 2**29 + 16, *like.shape[2:])
+        if like.is_cuda:
+            return like.new_empty(shape)
+        return torch.from_numpy(np.memmap(name, like.numpy().dtype, "w+", shape=shape))
+
+    large = replace(plan.new_buffer(2, 5), **{name: vast(name) for name in ("observations", "actions", "slopes")})
+    plan.backend.collector.play(weights, small.lengths.new_tensor([1, 2]), 0, large)
+    assert all(map(torch.equal, all_pairs(large, 1), all_pairs(small, 1)))
+    gradients = [plan.backend.cross_entropy(weights, buffer, small.lengths > 0)[1] for buffer in (large, small)]
+    assert torch.equal(*gradients)
+
+
+def test_a_short_run_raises_the_return(cuda):
+    trainer = Trainer(Config(hidden=[4], episodes=64, max_episode_steps=30, learning_rate=0.3, quiet=True, **cuda))
+    returns = [float(trainer.step().returns.mean()) for _ in range(6)]
+    assert returns[-1] > returns[0] + 5
+
+
+@on_a_gpu
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+def test_the_defaults_solve_cartpole_and_the_policy_loads_on_the_cpu(backend):
+    summary = train(device="cuda", backend=backend)
+    assert summary.solved and summary.eval_return >= 475
+    assert load_policy(summary.run_dir).act([0, 0, 0.1, 1]) == 1
+
+
+@on_a_gpu
+@pytest.mark.parametrize("hidden", [[128], [64, 64]])
+def test_equal_seeds_give_equal_bits(hidden):
+    trainers = [Trainer(Config(device="cuda", backend="fused", hidden=hidden)) for _ in range(2)]
+    for trainer in trainers * 5:
+        trainer.step()
+    assert torch.equal(trainers[0].adam.weights, trainers[1].adam.weights)
