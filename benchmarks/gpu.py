@@ -21,7 +21,7 @@ def compare_on_gpu(device: str, seeds: int, batch_sizes: Sequence[int]) -> None:
 
     cases = [*fused, *peers, plain, default, on_cpu]
     report = Report(cases, seeds)
-    print(describe_machine("jax", "triton"))
+    print(describe_machine("jax"))
     report.print_table(cases)
     best = report.fastest(fused, "steps_per_second")
     report.print_ratios(

@@ -10,7 +10,7 @@ from fastcem.collect import Collector
 from fastcem.config import Config
 from fastcem.devices import find_device, why_no_kernels
 from fastcem.envs import Task
-from fastcem.errors import InputError
+from fastcem.errors import InputError, TrainingError
 from fastcem.gradients import CrossEntropy
 from fastcem.network import Network
 
@@ -36,12 +36,13 @@ class Backend:
     announcing_compilation: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
 
     @contextmanager
-    def torch_threads(self) -> Iterator[None]:
-        """Set torch's thread count for a while. Its idle threads spin, and would slow the kernels'."""
+    def running(self) -> Iterator[None]:
         before = torch.get_num_threads()
-        torch.set_num_threads(self.threads if self.name == "torch" else 1)
+        torch.set_num_threads(self.threads if self.name == "torch" else 1)  # its idle threads would slow the kernels'
         try:
             yield
+        except torch.OutOfMemoryError as error:  # another program may have taken what was free
+            raise TrainingError(f"{self.device} ran out of memory. Lower --episodes.") from error
         finally:
             torch.set_num_threads(before)
 
@@ -100,5 +101,10 @@ def triton_backend(task: Task, network: Network, device: torch.device) -> Backen
 
     shape = KernelNetwork(network, device)
     collector, cross_entropy = CudaCollector(task, shape), CudaCrossEntropy(shape, task.time_limit)
-    # Triton tells of a miss in its cache only when it has compiled, so the notice always shows.
-    return Backend("fused", device, 1, collector, cross_entropy, lambda announce: nullcontext(announce()))
+    return Backend("fused", device, 1, collector, cross_entropy, _always_announcing)
+
+
+def _always_announcing(announce: Callable[[], None]) -> AbstractContextManager[None]:
+    """Triton tells of a miss in its cache only when it has compiled."""
+    announce()
+    return nullcontext()

@@ -51,7 +51,7 @@ def fetch(*numbers: Tensor) -> list[float]:
     """The values of one-element tensors. On CUDA, the host waits for all of them at once."""
     if numbers[0].is_cpu or numbers[0].is_mps:  # the second has no float64, and float32 would round the counts
         return [number.item() for number in numbers]
-    return torch.stack([number.reshape(()).double() for number in numbers]).tolist()
+    return torch.stack([number.reshape(()).double() for number in numbers]).cpu().tolist()
 
 
 def free_bytes(device: torch.device) -> int:

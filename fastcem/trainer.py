@@ -74,9 +74,10 @@ class Trainer:
 
     def run(self) -> Summary:
         """Train until the target is reached or the budget is spent, and write a run folder."""
-        referee, buffer = Referee(self.plan, self._evaluator), self._new_buffer()
+        referee = Referee(self.plan, self._evaluator)
         recorder = Recorder(self.plan, self._evaluator, self._stopwatch, self.adam, self.progress)
-        with self.plan.backend.torch_threads(), torch.inference_mode(), recorder, self._stopwatch:
+        with self.plan.backend.running(), torch.inference_mode(), recorder, self._stopwatch:
+            buffer = self._new_buffer()
             verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
             while not verdict.stop_reason:
                 self._iterate(buffer)
@@ -88,8 +89,8 @@ class Trainer:
         """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
         if self.progress.iterations == 0:
             self.plan.load_kernels(Display(self.plan).announce_compilation)
-        buffer = self._new_buffer()  # the caller keeps it
-        with self.plan.backend.torch_threads(), self._stopwatch:
+        with self.plan.backend.running(), self._stopwatch:
+            buffer = self._new_buffer()  # the caller keeps it
             elite = self._iterate(buffer)
         progress = self.progress
         return Iteration(Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss)

@@ -53,5 +53,6 @@ class CudaCollector:
                 BLOCK=_BLOCK,
                 num_warps=warps,
                 num_stages=1,
+                maxnreg=255,  # left to itself, ptxas spills a few registers to fit more warps
                 enable_fp_fusion=True,
             )

@@ -22,7 +22,7 @@ class CudaCrossEntropy:
             self._kernel, self._block, self._warps = shallow.sum_gradients, 32 * units_a_thread, 1
             self._unit_blocks, self._activations = math.ceil(units / self._block), 0
         else:
-            self._kernel, self._block, self._warps = backprop.sum_gradients, _SAMPLES, 4
+            self._kernel, self._block, self._warps = backprop.sum_gradients, _SAMPLES, 8
             self._unit_blocks, self._activations = 1, sum(network.sizes) * _SAMPLES
 
     def _parts(self, episodes: int) -> int:
@@ -53,6 +53,7 @@ class CudaCrossEntropy:
                 BLOCK=self._block,
                 num_warps=self._warps,
                 num_stages=1,
+                maxnreg=255,
                 enable_fp_fusion=True,
             )
         steps = ends[:, -1].clamp(min=1)

@@ -17,7 +17,9 @@ from tests.support import ROOT, python
     ],
 )
 def test_each_kernel_compiles_once_and_spills_no_register(capability, env_id, shapes):
-    process = python("-m", "tests.cuda.compile", capability, env_id, *shapes, TRITON_INTERPRET="0", PYTHONPATH=str(ROOT))
+    process = python(
+        "-m", "tests.cuda.compile", capability, env_id, *shapes, TRITON_INTERPRET="0", PYTHONPATH=str(ROOT)
+    )
     assert process.returncode == 0, process.stderr
     assert re.findall(r"(\w+): \d+ bytes of shared", process.stdout) == ["play", "sum_gradients"] * len(shapes)
     assert set(re.findall(r"(\d+) bytes spill", process.stdout)) == {"0"}

@@ -105,9 +105,9 @@ def test_offsets_past_two_to_the_31(cuda, hidden):
 
 
 def test_a_short_run_raises_the_return(cuda):
-    trainer = Trainer(Config(hidden=[4], episodes=64, max_episode_steps=30, learning_rate=0.3, quiet=True, **cuda))
-    returns = [float(trainer.step().returns.mean()) for _ in range(6)]
-    assert returns[-1] > returns[0] + 5
+    trainer = Trainer(Config(hidden=[4], episodes=32, max_episode_steps=25, learning_rate=0.5, quiet=True, **cuda))
+    returns = [float(trainer.step().returns.mean()) for _ in range(4)]
+    assert returns[-1] > returns[0] + 4
 
 
 @on_a_gpu

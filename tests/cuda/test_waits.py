@@ -35,11 +35,10 @@ def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, hidden):
     monkeypatch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *arguments, **_: launches.append(arguments))
     place_kernels("meta")
     trainer = Trainer(Config(device="cuda", hidden=hidden, episodes=1000, quiet=True))
-    trainer.step()
-    launches.clear()
     with Watcher() as watcher:
-        trainer.step()
-    assert (watcher.waits, len(launches)) == (1, 2)
+        for _ in range(3):
+            trainer.step()
+    assert (watcher.waits, len(launches)) == (3, 2 + 3 * 2)  # the first two load the kernels
     assert all(leaf.is_meta for leaf in tree_leaves(launches))
 
 
@@ -52,5 +51,7 @@ def test_the_torch_back_end_takes_its_steps_without_waiting():
     copies = torch.arange(100, device="meta")
     stream, accumulator = open_stream(copies[0], copies), EpisodeAccumulator(buffer, 0, 100, 500)
     with Watcher() as watcher:
-        _, ended = plan.backend.collector._advance(layers, plan.task.dynamics.reset(stream), stream, accumulator, copies)
+        _, ended = plan.backend.collector._advance(
+            layers, plan.task.dynamics.reset(stream), stream, accumulator, copies
+        )
     assert watcher.waits == 0 and ended.is_meta

@@ -7,7 +7,7 @@ threads meet at a barrier before they read what others wrote, and before they ov
 import triton
 import triton.language as tl
 
-from fastcem.kernels.cuda.layers import TILE, Sizes, apply_layer, product, tile_of
+from fastcem.kernels.cuda.layers import TILE, apply_layer, product, tile_of
 from fastcem.kernels.cuda.samples import episode_of, own_share, row_of
 
 
@@ -21,7 +21,7 @@ def sum_gradients(
     episode_count: tl.int64,
     rows: tl.int64,
     stride: tl.int64,
-    SIZES: Sizes,
+    SIZES: tl.constexpr,
     WEIGHTS: tl.constexpr,
     ACTIVATIONS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -55,7 +55,7 @@ def _gather(source: tl.tensor, rows: tl.tensor, exists: tl.tensor, target: tl.te
 
 @triton.jit
 def _add_gradient(
-    weights: tl.tensor, activations: tl.tensor, sums: tl.tensor, SIZES: Sizes, BLOCK: tl.constexpr
+    weights: tl.tensor, activations: tl.tensor, sums: tl.tensor, SIZES: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
     offset = 0  # of the layer's weights
     for layer in tl.static_range(len(SIZES) - 2):

@@ -3,12 +3,12 @@
 import triton
 import triton.language as tl
 
-from fastcem.kernels.cuda.layers import GROUP, Sizes, apply_layer
+from fastcem.kernels.cuda.layers import GROUP, apply_layer
 from fastcem.kernels.cuda.tuples import add_scaled, load_each, load_pairs, repeat, store_each
 
 
 @triton.jit
-def shallow_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: Sizes) -> tl.tuple:
+def shallow_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: tl.constexpr) -> tl.tuple:
     """One hidden layer, all in registers. Each weight is a scalar that serves every episode of the program."""
     FEATURES: tl.constexpr = SIZES[0]
     UNITS: tl.constexpr = SIZES[1]
@@ -28,7 +28,7 @@ def shallow_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.
 
 
 @triton.jit
-def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: Sizes) -> tl.tuple:
+def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: tl.constexpr) -> tl.tuple:
     """Any shape, through the program's own [unit of any layer, episode] activations."""
     BLOCK: tl.constexpr = observation[0].shape[0]
     store_each(activations + tl.arange(0, BLOCK), BLOCK, observation, True)

@@ -1,7 +1,6 @@
 """The weights as the kernels take them, and products of row-major matrices, a tile at a time."""
 
 import math
-from typing import TypeAlias
 
 import torch
 import triton
@@ -9,8 +8,6 @@ import triton.language as tl
 from torch import Tensor
 
 from fastcem.network import Network
-
-Sizes: TypeAlias = tl.constexpr  # a tuple: (features, *hidden widths, outputs)
 
 GROUP = tl.constexpr(4)  # hidden units that the shallow forward pass takes at once
 TILE = tl.constexpr(32)  # rows of a product that are in registers at once
@@ -27,7 +24,7 @@ class KernelNetwork:
     def __init__(self, network: Network, device: torch.device) -> None:
         features, *hidden, actions = network.sizes
         self._network = network
-        self.sizes = (features, *map(_whole_groups, hidden), actions - 1)
+        self.sizes = (features, *map(_whole_groups, hidden), actions - 1)  # SIZES in the kernels
         # Whether a unit's weights fit in a thread's registers, so that no activation need go to memory.
         self.is_shallow = len(hidden) == 1 and features + actions <= 48
         padded = Network(self.sizes)

@@ -20,7 +20,7 @@ def ported(function: Any) -> Any:
 
 @cache
 def _namespace(module_name: str) -> dict[str, Any]:
-    namespace: dict[str, Any] = {"tl": tl, "abs": tl.abs}
+    namespace: dict[str, Any] = {"tl": tl, "abs": xp.absolute}
     for name, value in vars(sys.modules[module_name]).items():
         if value is fastcem.xp:
             value = xp

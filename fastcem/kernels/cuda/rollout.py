@@ -4,7 +4,6 @@ import triton
 import triton.language as tl
 
 from fastcem import streams
-from fastcem.kernels.cuda.layers import Sizes
 from fastcem.kernels.cuda.port import ported
 from fastcem.kernels.cuda.sampling import best_action, sample_action
 from fastcem.kernels.cuda.tuples import add_dot, repeat, select
@@ -43,7 +42,7 @@ def play(
     observe: tl.constexpr,
     step: tl.constexpr,
     compute_outputs: tl.constexpr,
-    SIZES: Sizes,
+    SIZES: tl.constexpr,
     WEIGHTS: tl.constexpr,
     ACTIVATIONS: tl.constexpr,
     BLOCK: tl.constexpr,
@@ -53,7 +52,7 @@ def play(
     weights += run * WEIGHTS
     activations += (run * tl.num_programs(0) + block) * ACTIVATIONS
     episodes = block * BLOCK + tl.arange(0, BLOCK)
-    exists = episodes < episode_count
+    exists, recorded = episodes < episode_count, episodes < tl.minimum(episode_count, rows)  # no rows in evaluation
 
     stream = open_stream(tl.load(seeds + run), first_serial + episodes)
     state = reset(stream)
@@ -64,7 +63,7 @@ def play(
         observation = observe(state)
         logits = compute_outputs(weights, activations, observation, SIZES)
         action, top = best_action(logits)
-        row, recorded = run * rows + number * episode_count + episodes, exists & (rows > 0)
+        row = run * rows + number * episode_count + episodes
         if greedy == 0:
             action, step_loss, slopes = sample_action(logits, top, draw(stream, number))
             loss += tl.where(playing, step_loss, 0.0)

@@ -7,7 +7,6 @@ while it takes its samples as scalars, so the loop needs no sum across threads.
 import triton
 import triton.language as tl
 
-from fastcem.kernels.cuda.layers import Sizes
 from fastcem.kernels.cuda.samples import episode_of, own_share, row_of
 from fastcem.kernels.cuda.tuples import add_dot, add_scaled, load_each, repeat, store_each
 
@@ -24,7 +23,7 @@ def sum_gradients(
     episode_count: tl.int64,
     rows: tl.int64,
     stride: tl.int64,
-    SIZES: Sizes,
+    SIZES: tl.constexpr,
     WEIGHTS: tl.constexpr,
     ACTIVATIONS: tl.constexpr,
     BLOCK: tl.constexpr,

@@ -3,7 +3,26 @@
 import triton
 import triton.language as tl
 
-sin, cos, where = tl.sin, tl.cos, tl.where
+
+# Not aliases: the interpreter replaces the members of `tl` while it runs.
+@triton.jit
+def sin(x: tl.tensor) -> tl.tensor:
+    return tl.sin(x)
+
+
+@triton.jit
+def cos(x: tl.tensor) -> tl.tensor:
+    return tl.cos(x)
+
+
+@triton.jit
+def absolute(x: tl.tensor) -> tl.tensor:
+    return tl.abs(x)
+
+
+@triton.jit
+def where(condition: tl.tensor, if_true: tl.tensor, if_false: tl.tensor) -> tl.tensor:
+    return tl.where(condition, if_true, if_false)
 
 
 @triton.jit
