@@ -3,16 +3,38 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from fastcem.commands import bench, evaluate, export, list_envs, plot, sweep, video
 from fastcem.config import Config
 from fastcem.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from fastcem.envs.custom import register
     from fastcem.policy import Policy
     from fastcem.runs.checkpoint import load_policy
     from fastcem.runs.summary import Summary
+    from fastcem.streams import normal, uniform
     from fastcem.trainer import Trainer
 
-__all__ = ["Config", "InputError", "Policy", "Summary", "Trainer", "TrainingError", "load_policy"]
+__version__ = "0.1.0"
+__all__ = [
+    "Config",
+    "InputError",
+    "Policy",
+    "Summary",
+    "Trainer",
+    "TrainingError",
+    "bench",
+    "evaluate",
+    "export",
+    "list_envs",
+    "load_policy",
+    "normal",
+    "plot",
+    "register",
+    "sweep",
+    "uniform",
+    "video",
+]
 
 # These need torch, which takes a second to import, so they load on first use.
 _LAZY = {
@@ -20,6 +42,9 @@ _LAZY = {
     "Summary": "fastcem.runs.summary",
     "Trainer": "fastcem.trainer",
     "load_policy": "fastcem.runs.checkpoint",
+    "normal": "fastcem.streams",
+    "register": "fastcem.envs.custom",
+    "uniform": "fastcem.streams",
 }
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# As tensors, since torch would otherwise wrap each number anew for every operation.
-_MEAN_RATE, _SQUARE_RATE, _EPSILON, _ONE = torch.tensor(
-    [1 - 0.9, 1 - 0.999, 1e-8, 1], dtype=torch.float32, device="cpu"
-)
+from fastcem.small_ops import through_numpy_on_cpu
+
+_MEAN_RATE, _SQUARE_RATE, _EPSILON = 1 - 0.9, 1 - 0.999, 1e-8
 
 
 class Adam(NamedTuple):
@@ -28,14 +27,18 @@ class Adam(NamedTuple):
         zeros, no_mass = torch.zeros_like(weights), torch.zeros_like(weights[:, :1])
         return cls(weights, zeros, zeros, no_mass, no_mass)
 
-    def step(self, gradient: Tensor, learning_rate: Tensor, active: Tensor) -> "Adam":
-        """The state after one step of the runs that are `active`. The rate and the mask are [run, 1]."""
-        mean_rate, square_rate = active * _MEAN_RATE, active * _SQUARE_RATE
-        mean = self.mean.lerp(gradient, mean_rate)
-        square = self.square.lerp(gradient * gradient, square_rate)
-        # Not lerp: along the run axis, its rounding could depend on where a run stands in the stack.
-        mean_mass = self.mean_mass + mean_rate * (_ONE - self.mean_mass)
-        square_mass = self.square_mass + square_rate * (_ONE - self.square_mass)
-        change = learning_rate / mean_mass * mean / ((square / square_mass).sqrt() + _EPSILON)
-        weights = torch.where(active, self.weights - change, self.weights)
-        return Adam(weights, mean, square, mean_mass, square_mass)
+    def step(self, summed_gradient: Tensor, samples: Tensor, learning_rate: Tensor) -> "Adam":
+        """The state after a step on the mean gradient. A run without samples takes none. The last two are [run, 1]."""
+        return Adam(*_step(*self, summed_gradient, samples.float(), learning_rate))
+
+
+@through_numpy_on_cpu
+def _step(*tensors: Tensor) -> tuple[Tensor, ...]:
+    weights, mean, square, mean_mass, square_mass, summed_gradient, samples, learning_rate = tensors
+    idle = samples == 0  # added to divisors, to keep them from 0
+    gradient, active = summed_gradient / (samples + idle), samples / (samples + idle)
+    mean_rate, square_rate = active * _MEAN_RATE, active * _SQUARE_RATE
+    mean, square = mean + mean_rate * (gradient - mean), square + square_rate * (gradient * gradient - square)
+    mean_mass, square_mass = mean_mass + mean_rate * (1 - mean_mass), square_mass + square_rate * (1 - square_mass)
+    change = active * learning_rate / (mean_mass + idle) * mean / ((square / (square_mass + idle)) ** 0.5 + _EPSILON)
+    return weights - change, mean, square, mean_mass, square_mass

@@ -1,27 +1,38 @@
-"""Chooses the collector and the loss step that suit the device."""
+"""Chooses the collector and the loss step that suit the task and the device."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import torch
 
+from fastcem.agent import Agent
+from fastcem.buffer import Layout
 from fastcem.collect import Collector
 from fastcem.config import Config
 from fastcem.devices import find_device, why_no_kernels
-from fastcem.envs import Task
+from fastcem.envs.dynamics import Dynamics
+from fastcem.envs.task import Task
 from fastcem.errors import InputError, TrainingError
+from fastcem.external.sources import PlainSource, PoolSource, Source, VectorSource
 from fastcem.gradients import CrossEntropy
+from fastcem.gradients.autograd import AutogradCrossEntropy
+from fastcem.gradients.table import TableCrossEntropy
 from fastcem.network import Network
 
 # Multiply-adds a step. On less, torch's threads gain nothing, and all but stop if other programs share the cores.
 _WORTH_TORCH_THREADS = 1e6
+_MOST_PROCESSES = 16  # by default: each takes a third of a gigabyte
 
 
 @dataclass(frozen=True)
 class Choice:
     name: str
     device: torch.device
+    kernels: Literal["numba", "triton"] | None
     note: str | None = None  # why `auto` did not take the fastest back end
 
 
@@ -47,61 +58,130 @@ class Backend:
             torch.set_num_threads(before)
 
 
-def choose_backend(config: Config) -> Choice:
-    device = find_device(config.device)
+def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> Choice:
+    device = find_device(config.device or "cpu")
+    kernels: Literal["numba", "triton"] = "numba" if device.type == "cpu" else "triton"
+    if not isinstance(task.played_by, Dynamics):
+        if config.backend in ("fused", "torch"):
+            options = " with these --env-kwargs" if config.options else ""
+            raise InputError(f"{task.name}{options} has no built-in dynamics. Use --backend gymnasium, or auto.")
+        return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels)
     if config.backend == "torch":
-        return Choice("torch", device)
-    if not (obstacle := why_no_kernels(device)):
-        return Choice("fused", device)
+        return Choice("torch", device, None)
+    if not (obstacle := "its kernels cannot run your module" if has_module else why_no_kernels(device)):
+        return Choice("fused", device, kernels)
     note = f"The fused back end cannot run on {device}: {obstacle}."
-    if config.backend == "auto":
-        return Choice("torch", device, note)
-    if config.device == "auto":
-        return Choice("fused", torch.device("cpu"), note)
-    raise InputError(f"{note} Use --backend torch, or --device cpu.")
+    if config.backend != "fused":
+        return Choice("torch", device, None, note)
+    if config.device == "auto" and not has_module:
+        return Choice("fused", torch.device("cpu"), "numba", note)
+    raise InputError(f"{note} Use --backend torch{'' if has_module else ', or --device cpu'}.")
 
 
-def build_backend(choice: Choice, config: Config, task: Task, network: Network, episodes: int) -> Backend:
-    device, threads = choice.device, config.threads or torch.get_num_threads()
-    if choice.name == "torch":
-        return torch_backend(task, network, device, threads, config.num_envs, episodes)
-    if device.type == "cpu":
-        return numba_backend(task, network, threads, config.num_envs)
-    return triton_backend(task, network, device)
+def build_backend(choice: Choice, config: Config, task: Task, agent: Agent, episodes: int) -> Backend:
+    threads = config.threads or torch.get_num_threads()
+    if not isinstance(task.played_by, Dynamics):
+        return _external_backend(choice, config, task, task.played_by, agent, threads)
+    if choice.name == "torch" or not isinstance(agent.network, Network):
+        return _torch_backend(task.played_by, task.time_limit, agent, choice.device, threads, config.num_envs, episodes)
+    if choice.kernels == "numba":
+        return _numba_backend(task.played_by, task.time_limit, agent, agent.network, threads, config.num_envs)
+    return _triton_backend(task.played_by, task.time_limit, agent, agent.network, choice.device)
 
 
-def torch_backend(
-    task: Task, network: Network, device: torch.device, threads: int, num_envs: int | None, episodes: int
+def _torch_backend(
+    dynamics: Dynamics,
+    time_limit: int,
+    agent: Agent,
+    device: torch.device,
+    threads: int,
+    num_envs: int | None,
+    episodes: int,
 ) -> Backend:
     from fastcem.collect.stepped import TorchCollector
-    from fastcem.gradients.autograd import AutogradCrossEntropy
 
     num_envs = num_envs or (4096 if device.type == "cpu" else 65536)
-    if min(num_envs, episodes) * network.weight_count < _WORTH_TORCH_THREADS:
+    if agent.features.indexed or min(num_envs, episodes) * agent.network.weight_count < _WORTH_TORCH_THREADS:
         threads = 1
-    collector = TorchCollector(task, network, num_envs)
-    return Backend("torch", device, threads, collector, AutogradCrossEntropy(network, task.time_limit, device))
+    collector = TorchCollector(dynamics, agent, time_limit, device, num_envs)
+    return Backend("torch", device, threads, collector, _plain_cross_entropy(agent, time_limit, device))
 
 
-def numba_backend(task: Task, network: Network, threads: int, num_envs: int | None) -> Backend:
+def _numba_backend(
+    dynamics: Dynamics, time_limit: int, agent: Agent, network: Network, threads: int, num_envs: int | None
+) -> Backend:
     from fastcem.collect.fused_cpu import CpuCollector
-    from fastcem.gradients.fused_cpu import CpuCrossEntropy
     from fastcem.kernels.cpu.jit import announcing_compilation
     from fastcem.kernels.cpu.workers import Workers
 
-    workers = Workers(threads)
-    collector, cross_entropy = CpuCollector(task, network, workers, num_envs), CpuCrossEntropy(network, workers)
+    collector = CpuCollector(dynamics, agent, network, time_limit, Workers(threads), num_envs)
+    cross_entropy = _numba_cross_entropy(agent, time_limit, threads)
     return Backend("fused", torch.device("cpu"), threads, collector, cross_entropy, announcing_compilation)
 
 
-def triton_backend(task: Task, network: Network, device: torch.device) -> Backend:
+def _triton_backend(
+    dynamics: Dynamics, time_limit: int, agent: Agent, network: Network, device: torch.device
+) -> Backend:
     from fastcem.collect.fused_cuda import CudaCollector
+
+    collector = CudaCollector(dynamics, agent, network, time_limit, device)
+    return Backend("fused", device, 1, collector, _triton_cross_entropy(agent, time_limit, device), _always_announcing)
+
+
+def _external_backend(
+    choice: Choice, config: Config, task: Task, source: Source, agent: Agent, threads: int
+) -> Backend:
+    from fastcem.collect.external import ExternalCollector
+    from fastcem.external.player import Player
+    from fastcem.kernels.cpu.jit import announcing_compilation
+
+    device, time_limit, processes, wait_for_workers = choice.device, task.time_limit, 1, False
+    if not choice.kernels:
+        cross_entropy = _plain_cross_entropy(agent, time_limit, device)
+    elif choice.kernels == "numba":
+        cross_entropy = _numba_cross_entropy(agent, time_limit, threads)
+    else:
+        cross_entropy = _triton_cross_entropy(agent, time_limit, device)
+    match source:
+        case PlainSource():
+            threads = processes = min(config.threads or min(threads, _MOST_PROCESSES), config.num_envs or threads)
+            wait_for_workers = processes > 1 and bool(config.threads or source.why_no_replay)
+        case PoolSource() if not config.threads and not source.gains_from_threads(agent):
+            threads = 1
+        case VectorSource():
+            threads = 1
+    copies = math.ceil(config.num_envs / processes) if config.num_envs else source.default_copies
+    layout, open_copies = (
+        Layout.of(agent, time_limit, slopes=bool(choice.kernels)),
+        partial(source.open, agent, threads),
+    )
+    make_player = partial(Player, task.name, agent, layout, open_copies, copies, source.seed_bits)
+    collector = ExternalCollector(layout, make_player, copies, processes, wait_for_workers=wait_for_workers)
+    return Backend(choice.name, device, threads, collector, cross_entropy, announcing_compilation)
+
+
+def _plain_cross_entropy(agent: Agent, time_limit: int, device: torch.device) -> CrossEntropy:
+    if isinstance(network := agent.network, Network) and network.indexed and network.is_one_softmax:
+        return TableCrossEntropy(network, time_limit)
+    return AutogradCrossEntropy(agent, time_limit, device)
+
+
+def _numba_cross_entropy(agent: Agent, time_limit: int, threads: int) -> CrossEntropy:
+    from fastcem.gradients.fused_cpu import CpuCrossEntropy
+    from fastcem.kernels.cpu.workers import Workers
+
+    if isinstance(agent.network, Network) and agent.slopes:
+        return CpuCrossEntropy(agent.network, Workers(threads))
+    return _plain_cross_entropy(agent, time_limit, torch.device("cpu"))
+
+
+def _triton_cross_entropy(agent: Agent, time_limit: int, device: torch.device) -> CrossEntropy:
     from fastcem.gradients.fused_cuda import CudaCrossEntropy
     from fastcem.kernels.cuda.layers import KernelNetwork
 
-    shape = KernelNetwork(network, device)
-    collector, cross_entropy = CudaCollector(task, shape), CudaCrossEntropy(shape, task.time_limit)
-    return Backend("fused", device, 1, collector, cross_entropy, _always_announcing)
+    if isinstance(agent.network, Network) and agent.slopes:
+        return CudaCrossEntropy(KernelNetwork(agent.network, device), time_limit)
+    return _plain_cross_entropy(agent, time_limit, device)
 
 
 def _always_announcing(announce: Callable[[], None]) -> AbstractContextManager[None]:

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastcem import xp
-from fastcem.envs import Task
-from fastcem.errors import TrainingError
+from fastcem.agent import Agent
 
 # Threads take episodes in shares of this many, and rows of the buffer in stretches with room for a share.
 SHARE = 32
@@ -21,41 +20,48 @@ Array = TypeVar("Array")
 
 
 class Layout(NamedTuple):
-    """What a collector puts in a buffer, and where."""
+    """What a collector puts in a buffer's rows, and where."""
 
-    slopes: bool  # whether it fills `slopes` and `losses`
+    time_limit: int
+    columns: int  # of an observation
+    parts: int  # of an action
+    action_dtype: torch.dtype
+    slopes: int
     time_major: bool  # whether the episodes lie side by side, not end to end
+
+    @classmethod
+    def of(cls, agent: Agent, time_limit: int, *, slopes: bool = True, time_major: bool = False) -> "Layout":
+        head = agent.head
+        return cls(time_limit, agent.features.columns, head.parts, head.dtype, slopes * agent.slopes, time_major)
+
+    @property
+    def bytes_per_step(self) -> int:
+        return (self.columns + self.slopes) * torch.float32.itemsize + self.parts * self.action_dtype.itemsize
 
 
 class Batch(NamedTuple, Generic[Array]):
-    """An `EpisodeBuffer`'s tensors, as one argument of a kernel."""
+    """Episodes as tensors or arrays. In a buffer, each has a leading run axis."""
 
-    observations: Array
-    actions: Array
-    starts: Array
-    lengths: Array
-    returns: Array
-    slopes: Array
-    losses: Array
-
-
-def room_for(episodes: int) -> int:
-    return episodes if episodes <= SHARE else math.ceil(episodes / SHARE) * SHARE
+    observations: Array  # [row, column]
+    actions: Array  # [row, part]
+    # What the policy that played already knew about the loss, for a gradient kernel to start from.
+    slopes: Array  # [row, output]: of each step's cross-entropy, at the network's free outputs
+    starts: Array  # [episode]
+    lengths: Array  # [episode]
+    returns: Array  # [episode]
+    scores: Array  # [episode]: the discounted returns, which are ranked
+    losses: Array  # [episode]: the sum of its steps' cross-entropies, if there are slopes
 
 
-def action_dtype(task: Task) -> torch.dtype:
-    return torch.uint8 if task.dynamics.ACTIONS <= 256 else torch.int32
-
-
-def bytes_per_step(task: Task, layout: Layout) -> int:
-    floats = task.dynamics.FEATURES + layout.slopes * (task.dynamics.ACTIONS - 1)
-    return floats * torch.float32.itemsize + action_dtype(task).itemsize
-
-
-def ragged_range(starts: Tensor, lengths: Tensor, stride: int = 1) -> Tensor:
-    """Ranges end to end: starts [10, 20] and lengths [2, 3] give [10, 11, 20, 21, 22]."""
-    offsets = (starts - stride * (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-    return offsets + torch.arange(0, stride * len(offsets), stride, device=offsets.device)
+def empty_batch(
+    layout: Layout, rows: tuple[int, ...], episodes: tuple[int, ...], device: torch.device
+) -> Batch[Tensor]:
+    return Batch(
+        _empty((*rows, layout.columns), torch.float32, device),
+        _empty((*rows, layout.parts), layout.action_dtype, device),
+        _empty((*rows, layout.slopes), torch.float32, device),
+        *(_empty(episodes, dtype, device) for dtype in [torch.int64] * 2 + [xp.real_dtype(device)] * 3),
+    )
 
 
 def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -63,6 +69,16 @@ def _empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> 
         return torch.empty(shape, dtype=dtype, device=device)
     # NumPy asks for huge pages and torch does not. Each `Trainer.step` takes a new buffer, and its page faults.
     return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+
+
+def room_for(episodes: int) -> int:
+    return episodes if episodes <= SHARE else math.ceil(episodes / SHARE) * SHARE
+
+
+def ragged_range(starts: Tensor, lengths: Tensor, stride: int = 1) -> Tensor:
+    """Ranges end to end: starts [10, 20] and lengths [2, 3] give [10, 11, 20, 21, 22]."""
+    offsets = (starts - stride * (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
+    return offsets + torch.arange(0, stride * len(offsets), stride, device=offsets.device)
 
 
 @dataclass(frozen=True)
@@ -73,32 +89,22 @@ class EpisodeBuffer:
     the operating system backs only the rows that were played.
     """
 
-    observations: Tensor  # [run, row, feature]
-    actions: Tensor  # [run, row]
-    starts: Tensor  # [run, episode]
-    lengths: Tensor  # [run, episode]
-    returns: Tensor  # [run, episode]
-    # What the policy that played already knew about the loss, for a gradient kernel to start from.
-    slopes: Tensor  # [run, row, action - 1]: of each step's cross-entropy, at the logits of actions 1 and up
-    losses: Tensor  # [run, episode]: the sum of its steps' cross-entropies
+    observations: Tensor
+    actions: Tensor
+    slopes: Tensor
+    starts: Tensor
+    lengths: Tensor
+    returns: Tensor
+    scores: Tensor
+    losses: Tensor
     stride: int
 
     @classmethod
     def empty(
-        cls, task: Task, runs: int, episodes: int, device: torch.device, layout: Layout, *, keep_steps: bool
+        cls, layout: Layout, runs: int, episodes: int, device: torch.device, *, keep_steps: bool = True
     ) -> "EpisodeBuffer":
-        rows = room_for(episodes) * task.time_limit if keep_steps else 0
-        features, actions, real = task.dynamics.FEATURES, task.dynamics.ACTIONS, xp.real_dtype(device)
-        return cls(
-            observations=_empty((runs, rows, features), torch.float32, device),
-            actions=_empty((runs, rows), action_dtype(task), device),
-            starts=_empty((runs, episodes), torch.int64, device),
-            lengths=_empty((runs, episodes), torch.int64, device),
-            returns=_empty((runs, episodes), real, device),
-            slopes=_empty((runs, rows * layout.slopes, actions - 1), torch.float32, device),
-            losses=_empty((runs, episodes), real, device),
-            stride=episodes if layout.time_major else 1,
-        )
+        rows = room_for(episodes) * layout.time_limit * keep_steps
+        return cls(*empty_batch(layout, (runs, rows), (runs, episodes), device), episodes if layout.time_major else 1)
 
     @property
     def keeps_steps(self) -> bool:
@@ -112,17 +118,13 @@ class EpisodeBuffer:
     def arrays(self) -> Batch[NDArray[Any]]:
         return Batch(*(tensor.numpy() for tensor in self.tensors))
 
+    def first(self, runs: int) -> "EpisodeBuffer":
+        """The same memory, for a stack that has shrunk."""
+        if runs == self.lengths.shape[0]:
+            return self
+        return EpisodeBuffer(*Batch(*(tensor[:runs] for tensor in self.tensors)), self.stride)
+
     def pairs(self, run: int, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The observations and actions of the chosen episodes (a mask, or indices), end to end."""
         rows = ragged_range(self.starts[run, chosen], self.lengths[run, chosen], self.stride)
-        return self.observations[run].index_select(0, rows), self.actions[run].index_select(0, rows).long()
-
-
-def require_finite_returns(buffer: EpisodeBuffer, task: Task) -> None:
-    """Collectors end an episode at its first non-finite observation or reward, and spoil its return."""
-    if len(spoilt := (~buffer.returns.isfinite()).nonzero()):
-        run, episode = spoilt[0].tolist()
-        raise TrainingError(
-            f"{task.env_id} gave a non-finite observation or reward at step "
-            f"{int(buffer.lengths[run, episode])} of episode {episode} of a batch."
-        )
+        return self.observations[run].index_select(0, rows), self.actions[run].index_select(0, rows)

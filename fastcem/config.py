@@ -1,5 +1,6 @@
 """The settings of a run. One dataclass gives the flags, their help, the checks and `config.json`."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -14,18 +15,24 @@ from tyro.conf import arg
 from fastcem.errors import InputError
 from fastcem.presets import Method, PresetName, StopOn
 
-BackendName = Literal["auto", "fused", "torch"]
+BackendName = Literal["auto", "fused", "torch", "gymnasium", "envpool"]
 
-# A setting that may be left to the preset, the environment or the machine. Its help names the default.
+# A setting that may be left to the preset, the environment, the machine or a resumed run. Its help names the default.
 Value = TypeVar("Value")
 IfGiven = Annotated[Value | None, arg(help_behavior_hint="")]
+Folder = Annotated[Path | str | None, arg(metavar="DIR", help_behavior_hint="")]
 
+DEFAULT_ENV_ID = "CartPole-v1"
 DEFAULT_MAX_ITERATIONS = 1000
 MAX_LEARNING_RATE = 1000
+BUDGETS = ("max_iterations", "total_timesteps", "max_seconds")
+OF_THE_PROCESS = ("device", "threads", "num_envs", "run_dir", "resume", "profile", "quiet")
 
 _WHOLE_NUMBERS = {
     "episodes": (1, 2**31 - 1),
+    "group_size": (0, 2**31 - 1),
     "seed": (0, 2**63 - 1),
+    "seeds": (1, 10**6),
     "num_envs": (1, 2**31 - 1),
     "threads": (1, 1024),
     "eval_every": (1, 2**63 - 1),
@@ -36,7 +43,9 @@ _WHOLE_NUMBERS = {
 }
 _REAL_NUMBERS: dict[str, tuple[Callable[[float], bool], str]] = {
     "percentile": (lambda x: 0 <= x <= 100, "a number from 0 to 100"),
+    "gamma": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
     "learning_rate": (lambda x: 0 < x <= MAX_LEARNING_RATE, f"above 0 and at most {MAX_LEARNING_RATE}"),
+    "noise": (lambda x: 0.001 <= x <= 1000, "a number from 0.001 to 1000"),
     "target_return": (lambda x: x > -math.inf, "a number, or inf to never stop"),
     "max_seconds": (lambda x: 0 < x < math.inf, "a finite number above 0"),
 }
@@ -45,27 +54,37 @@ _CHOICES = {"backend": get_args(BackendName), "preset": get_args(PresetName), "s
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Train a policy with the cross-entropy method."""
+    """Train a policy with the cross-entropy method. `fastcem envs` shows each environment's preset."""
 
-    env_id: str = "CartPole-v1"
-    """Gymnasium id of the environment."""
-    device: str = "cpu"
-    """cpu, cuda, cuda:N, mps, or auto for a GPU if there is one."""
-    backend: BackendName = "auto"
-    """fused runs compiled kernels, torch plain tensor code; auto takes the fastest for the device."""
-    preset: PresetName = "default"
+    env_id: IfGiven[str] = None
+    """Gymnasium id, or module:Id to import a module first. (default: CartPole-v1)"""
+    env_kwargs: Annotated[Any, arg(constructor=str | None, metavar="JSON", help_behavior_hint="")] = None
+    """Options for the environment, as in '{"is_slippery": false}'."""
+    device: IfGiven[str] = None
+    """cpu, cuda, cuda:N, mps, or auto for a GPU if there is one. (default: cpu)"""
+    backend: IfGiven[BackendName] = None
+    """What plays the episodes. auto takes the fastest that plays the very same task. (default: auto)"""
+    preset: IfGiven[PresetName] = None
     """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
 
     episodes: IfGiven[int] = None
-    """Episodes in a batch. (default: 32; more on a GPU; 16 in the tutorial preset)"""
+    """Episodes in a batch. (default: the preset's: 32 for CartPole, 128 if it has none, more on a GPU)"""
     percentile: IfGiven[float] = None
-    """Episodes whose return reaches this percentile of the batch are the elites. (default: 70)"""
+    """Episodes whose return reaches this percentile of their group are the elites. (default: the preset's, or 70)"""
+    group_size: IfGiven[int] = None
+    """Episodes that share a start and the environment's luck, ranked apart; 0 for no groups. (default: the preset's)"""
+    gamma: IfGiven[float] = None
+    """Discount of the score that is ranked. Reported returns are never discounted. (default: the preset's, or 1)"""
     hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = None
-    """Width of each hidden layer, as in --hidden 64 64. (default: 128)"""
+    """Width of each hidden layer, as in --hidden 64 64. (default: the preset's, or 128)"""
     learning_rate: IfGiven[float] = None
-    """Adam's step size. (default: 0.01)"""
-    seed: int = 0
-    """Equal seeds give equal runs."""
+    """Adam's step size. (default: the preset's, or 0.01)"""
+    noise: IfGiven[float] = None
+    """Standard deviation of continuous actions, in half ranges. (default: the preset's, or 0.5)"""
+    normalize: IfGiven[bool] = None
+    """Whether to scale observations by their running mean and spread. (default: the preset's, or True)"""
+    seed: IfGiven[int] = None
+    """Equal seeds give equal runs. (default: 0)"""
 
     target_return: IfGiven[float] = None
     """Stop at this return; inf never stops. (default: the preset's, else the environment's threshold)"""
@@ -73,8 +92,8 @@ class Config:
     """What must reach the target: an evaluation, or a batch's mean. (default: eval)"""
     eval_every: IfGiven[int] = None
     """Iterations between evaluations. (default: when it looks solved, and for under a tenth of the steps)"""
-    eval_episodes: int = 128
-    """Greedy episodes in an evaluation, at least 100."""
+    eval_episodes: IfGiven[int] = None
+    """Greedy episodes in an evaluation, at least 100. (default: the preset's, or 128)"""
 
     max_iterations: IfGiven[int] = None
     """Budget in iterations. (default: 1000 if no other budget is given)"""
@@ -83,22 +102,41 @@ class Config:
     max_seconds: IfGiven[float] = None
     """Budget in seconds of training. The batch that passes it is finished."""
     max_episode_steps: IfGiven[int] = None
-    """Time limit of an episode. Changing it drops the default target. (default: the environment's)"""
+    """Time limit of an episode. Changing it drops the default target. (default: the environment's, else 1000)"""
 
     num_envs: IfGiven[int] = None
-    """Most copies of the environment to step at once; changes only the speed. (default: by back end)"""
+    """Most copies of the environment to step at once; a setting of speed. (default: by back end)"""
     threads: IfGiven[int] = None
-    """CPU threads; changes only the speed. (default: one for each core)"""
-    run_dir: Annotated[Path | str | None, arg(metavar="DIR", help_behavior_hint="")] = None
+    """CPU threads, or processes for a Gymnasium environment; a setting of speed. (default: one for each core)"""
+    run_dir: Folder = None
     """Folder for the logs and the policy. (default: a new one under runs/)"""
+    resume: Folder = None
+    """Go on with the run in this folder, with its saved settings."""
+    profile: bool = False
+    """Report time by phase, idle lanes and peak memory, and write a torch.profiler trace."""
     quiet: bool = False
     """Print nothing but errors."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
+        for field in fields(Config):
             value = getattr(self, field.name)
             if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, _checked(field.name, value))
+                object.__setattr__(self, field.name, checked(field.name, value))
+        if self.group_size == 1:
+            raise InputError("--group-size must be 2 or more, since one episode cannot be ranked, or 0 for no groups.")
+        if self.group_size and self.episodes and self.episodes % self.group_size:
+            raise InputError(f"--group-size {self.group_size} must divide --episodes {self.episodes}.")
+        if "max_episode_steps" in self.options:  # which `gymnasium.make` takes among them
+            options = dict(self.options)
+            limit = checked("max_episode_steps", options.pop("max_episode_steps"))
+            if self.max_episode_steps not in (None, limit):
+                raise InputError("--env-kwargs and --max-episode-steps give different time limits. Keep the second.")
+            object.__setattr__(self, "max_episode_steps", limit)
+            object.__setattr__(self, "env_kwargs", options)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.env_kwargs or {}
 
     def method(self, preset: Method) -> Method:
         """The preset, overridden by the settings that are given."""
@@ -111,17 +149,23 @@ class Config:
         return self.max_iterations if has_budget else DEFAULT_MAX_ITERATIONS
 
 
-def _checked(name: str, value: Any) -> object:
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def checked(name: str, value: Any) -> Any:
     """The value as a plain Python one, since NumPy's numbers cannot be saved."""
 
     def refuse(requirement: str) -> NoReturn:
-        raise InputError(f"--{name.replace('_', '-')} must be {requirement}, not {value!r}.")
+        raise InputError(f"{flag(name)} must be {requirement}, not {value!r}.")
 
     if name in _WHOLE_NUMBERS:
         low, high = _WHOLE_NUMBERS[name]
         if not _is_whole(value) or value < low:
             refuse(f"a whole number, {low} or more")
         return int(value) if value <= high else refuse(f"at most {high}")
+    if name == "target_return" and value == "inf":  # as config.json has it
+        return math.inf
     if name in _REAL_NUMBERS:
         accepts, requirement = _REAL_NUMBERS[name]
         return float(value) if _is_number(value) and accepts(value) else refuse(requirement)
@@ -136,13 +180,21 @@ def _checked(name: str, value: Any) -> object:
         case "device":
             known = re.fullmatch(r"cpu|mps|auto|cuda(:(0|[1-9][0-9]?))?", str(value))
             return str(value) if known else refuse("cpu, cuda, cuda:N, mps or auto")
-        case "run_dir":
+        case "run_dir" | "resume":
             is_path = isinstance(value, str | PathLike) and str(value) and "\0" not in str(value)
             return Path(value) if is_path else refuse("the path of a folder")
-        case "quiet":
+        case "quiet" | "profile" | "normalize":
             return bool(value) if value in (True, False) else refuse("True or False")
         case "env_id":
-            return value if isinstance(value, str) else refuse("a Gymnasium id")
+            return value.strip() if isinstance(value, str) and value.strip() else refuse("a Gymnasium id")
+        case "env_kwargs":
+            try:
+                options = json.loads(value if isinstance(value, str) else json.dumps(value))
+                json.dumps(options, allow_nan=False)
+            except (TypeError, ValueError):
+                options = None
+            wanted = """a JSON object such as '{"is_slippery": false}', with its double quotes kept from the shell"""
+            return options if isinstance(options, dict) else refuse(wanted)
     return value
 
 

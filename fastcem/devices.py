@@ -1,9 +1,12 @@
 """Finds the device that was asked for, and asks it questions."""
 
+import os
 from importlib.util import find_spec
 
+import numpy as np
 import psutil
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fastcem.errors import InputError
@@ -14,6 +17,8 @@ _OLDEST_CARD = (7, 5)  # the compute capability of a T4
 def find_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a card for each process
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
         if not torch.backends.cuda.is_built():
@@ -47,11 +52,13 @@ def why_no_kernels(device: torch.device) -> str | None:
     return None
 
 
-def fetch(*numbers: Tensor) -> list[float]:
-    """The values of one-element tensors. On CUDA, the host waits for all of them at once."""
-    if numbers[0].is_cpu or numbers[0].is_mps:  # the second has no float64, and float32 would round the counts
-        return [number.item() for number in numbers]
-    return torch.stack([number.reshape(()).double() for number in numbers]).cpu().tolist()
+def fetch(*figures: Tensor) -> NDArray[np.float64]:
+    """[figure, run] on the host, from [run] tensors. On CUDA, the host waits for all of them at once."""
+    if figures[0].is_cpu:
+        return np.array([figure.numpy() for figure in figures], np.float64)
+    if figures[0].is_mps:  # it has no float64, and float32 would round the counts
+        return fetch(*(figure.cpu() for figure in figures))
+    return torch.stack([figure.double() for figure in figures]).cpu().numpy()
 
 
 def free_bytes(device: torch.device) -> int:

@@ -1,53 +1,46 @@
-"""Judges a policy on fresh episodes, played with its greedy actions."""
+"""Judges policies on fresh episodes, played with their greedy actions."""
 
-import math
 from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
+import torch
 
-from fastcem.buffer import require_finite_returns
+from fastcem.buffer import EpisodeBuffer
+from fastcem.collect import Request
 from fastcem.devices import fetch
+from fastcem.errors import RunsFailed
 from fastcem.plan import Plan
-from fastcem.streams import Serial
-
-# Standard errors below the mean. More than the usual two, as a run takes several looks and returns are skewed.
-_CAUTION = 4
+from fastcem.progress import PerRun
+from fastcem.stack import Stack
 
 
 class Evaluation(NamedTuple):
-    weights: Tensor  # [run, weight]
-    mean: float
-    lower_bound: float
+    steps: PerRun
+    mean: PerRun
+    standard_error: PerRun
 
 
-class Evaluator:
-    def __init__(self, plan: Plan, seeds: Tensor) -> None:
-        backend, task, episodes = plan.backend, plan.task, plan.config.eval_episodes
-        self._collector, self._task, self._seeds, self._episodes = backend.collector, task, seeds, episodes
-        self._buffer = plan.new_buffer(len(seeds), episodes, keep_steps=False)
-        self.most_steps = episodes * task.time_limit  # of one evaluation
-        self.steps = 0
-        self.count = 0
-        self.best: Evaluation | None = None
+def evaluate(plan: Plan, stack: Stack, first_serial: int, episodes: int, *, greedy: bool = True) -> Evaluation:
+    team, share = plan.team, plan.team.share(episodes)
+    buffer = plan.new_buffer(stack.size, len(share), keep_steps=False)
+    request = Request(stack.policy, stack.seeds, torch.zeros_like(stack.seeds), first_serial + share.start)
+    plan.backend.collector.play(request._replace(greedy=greedy), buffer)
+    returns = team.join_shares(buffer.returns, share, episodes)
+    steps, mean, deviation = fetch(*team.add_up(buffer.lengths.sum(1)), returns.mean(1), returns.std(1))
+    require_finite(plan, stack, buffer, mean)
+    return Evaluation(steps, mean, deviation / episodes**0.5)
 
-    def evaluate(self, weights: Tensor) -> Evaluation:
-        """An evaluation that may decide something: it can stop the run, or pick the best policy."""
-        evaluation = self._play(weights, Serial.EVALUATION + self.count * self._episodes)
-        self.count += 1
-        if self.best is None or evaluation.mean >= self.best.mean:
-            self.best = evaluation
-        return evaluation
 
-    def final_return(self, weights: Tensor) -> float:
-        """The mean to report. It decides nothing, so no choice has biased it upward."""
-        return self._play(weights, Serial.FINAL_EVALUATION).mean
-
-    def _play(self, weights: Tensor, first_serial: int) -> Evaluation:
-        self._collector.play(weights, self._seeds, first_serial, self._buffer, greedy=True)
-        steps, mean, deviation = fetch(
-            self._buffer.lengths.sum(), self._buffer.returns.mean(), self._buffer.returns.std()
-        )
-        self.steps += int(steps)
-        if not math.isfinite(mean):
-            require_finite_returns(self._buffer, self._task)
-        return Evaluation(weights, mean, mean - _CAUTION * deviation / self._episodes**0.5)
+def require_finite(plan: Plan, stack: Stack, buffer: EpisodeBuffer, mean_returns: PerRun) -> None:
+    """Collectors end an episode at its first non-finite observation or reward, and spoil its return."""
+    if np.isfinite(mean_returns).all():
+        return
+    place = "on another rank"
+    for run, episode in (~buffer.returns.isfinite()).nonzero()[:1].tolist():
+        place = f"at step {int(buffer.lengths[run, episode])} of episode {episode} of a batch"
+    fault = (
+        "non-finite reward, or a state outside its space"
+        if plan.agent.features.indexed
+        else "non-finite observation or reward"
+    )
+    raise RunsFailed(f"{plan.task.name} gave a {fault} {place}.", stack.numbers[~np.isfinite(mean_returns)].tolist())

@@ -1,7 +1,8 @@
 """The policy's ReLU network, as functions of one flat vector of weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import torch
@@ -12,12 +13,14 @@ from fastcem.streams import Serial, draw, open_stream
 
 @dataclass(frozen=True)
 class Network:
-    """The shape of a network: (features, *hidden widths, actions).
+    """The shape of a network: (features, *hidden widths, outputs).
 
     Its flat weights hold one [inputs + 1, outputs] matrix a layer, with the biases as the last row.
     """
 
     sizes: tuple[int, ...]
+    is_one_softmax: bool = True
+    indexed: bool = False  # whether it is given the index of a one-hot input
 
     def __str__(self) -> str:
         return "-".join(map(str, self.sizes))
@@ -25,6 +28,11 @@ class Network:
     @cached_property
     def weight_count(self) -> int:
         return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    @property
+    def free_outputs(self) -> int:
+        """A softmax depends only on differences, so kernels compute each logit less the first, and skip that one."""
+        return self.sizes[-1] - self.is_one_softmax
 
     def matrices(self, weights: Tensor) -> list[Tensor]:
         """Views of [..., weight] weights: an [..., inputs + 1, outputs] matrix a layer."""
@@ -36,6 +44,38 @@ class Network:
         """Views of one run's weights: an [inputs, outputs] matrix and an [outputs] bias a layer."""
         return [(matrix[:-1], matrix[-1]) for matrix in self.matrices(weights)]
 
+    def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """One run's network, from [sample, column] observations to [sample, output]."""
+        if not self.indexed:
+            return partial(outputs_of, self.layers(weights))
+        table = self.table(weights)
+        return lambda indices: table[indices[:, 0].nan_to_num().long()]
+
+    def table(self, weights: Tensor) -> Tensor:
+        """One run's [state, output], for every one-hot input."""
+        (matrix, bias), *rest = self.layers(weights)
+        return outputs_of(rest, (matrix + bias).relu_())
+
+    def free_tables(self, weights: Tensor) -> Tensor:
+        """Every run's table of free outputs, flat, as the kernels take it in place of the weights."""
+        tables = weights.new_empty(len(weights), *self.sizes[:: len(self.sizes) - 1])
+        for run in range(len(weights)):  # a batched product would round a run in a stack differently
+            tables[run] = self.table(weights[run])
+        return (tables[..., 1:] - tables[..., :1] if self.is_one_softmax else tables).flatten(1)
+
+    def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """Weights that do to x what these do to `(x - shift) * scale`. All are [run, ...]."""
+        first = self.matrices(folded := weights.clone())[0]
+        first[:, :-1] *= scale[..., None]
+        first[:, -1] -= (first[:, :-1] * shift[..., None]).cumsum(1)[:, -1]  # in order, whatever the stack
+        return folded
+
+    def unfold_gradient(self, gradient: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """From the gradient at the folded weights, by the chain rule."""
+        first = self.matrices(unfolded := gradient.clone())[0]
+        first[:, :-1] = (first[:, :-1] - shift[..., None] * first[:, -1:]) * scale[..., None]
+        return unfolded
+
     def initial_weights(self, seeds: Tensor) -> Tensor:
         """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""
         with torch.device(seeds.device):
@@ -46,8 +86,8 @@ class Network:
         return ((2 * chances - 1) * bounds).float()
 
 
-def logits_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:
-    """[sample, feature] to [sample, action]."""
+def outputs_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:
+    """[sample, feature] to [sample, output]."""
     activations = observations
     for matrix, bias in layers[:-1]:
         activations = torch.addmm(bias, activations, matrix).relu_()

@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from torch import nn
+
+from fastcem.agent import Agent
 from fastcem.backends import Backend, build_backend, choose_backend
 from fastcem.buffer import EpisodeBuffer
+from fastcem.collect import Request
 from fastcem.config import Config
-from fastcem.envs import Task, find_task
+from fastcem.envs.dynamics import Dynamics
+from fastcem.envs.lookup import OwnEnv, find_task
+from fastcem.envs.task import Task
+from fastcem.errors import InputError
 from fastcem.memory import require_memory
-from fastcem.network import Network
 from fastcem.presets import Method, preset_for
+from fastcem.profile import Profile, unprofiled
+from fastcem.team import Team
 
 
 @dataclass(frozen=True)
@@ -18,34 +28,90 @@ class Plan:
     config: Config
     method: Method
     task: Task
-    network: Network
+    agent: Agent
     backend: Backend
+    team: Team
     target: float | None
-    note: str | None  # on the choice of back end
+    has_own_env: bool
+    notes: tuple[str, ...]  # on what was chosen
+    profile: Profile | None
+
+    @property
+    def seed(self) -> int:
+        return self.config.seed or 0
+
+    @property
+    def ranked_together(self) -> int:
+        return self.method.group_size or self.method.episodes
+
+    @cached_property
+    def share(self) -> range:
+        """The episodes of a batch that this process plays."""
+        return self.team.share(self.method.episodes, self.method.group_size or 1)
+
+    @cached_property
+    def phase(self) -> Callable[[str], AbstractContextManager[None]]:
+        return self.profile.phase if self.profile else unprofiled
 
     def new_buffer(self, runs: int, episodes: int, *, keep_steps: bool = True) -> EpisodeBuffer:
         device, layout = self.backend.device, self.backend.collector.layout
-        return EpisodeBuffer.empty(self.task, runs, episodes, device, layout, keep_steps=keep_steps)
+        return EpisodeBuffer.empty(layout, runs, episodes, device, keep_steps=keep_steps)
 
     def load_kernels(self, on_compile: Callable[[], None]) -> None:
         """Load or compile the back end's kernels, by launching them on no runs at all."""
         if not self.backend.announcing_compilation:
             return
         buffer = self.new_buffer(0, 1)
-        weights = buffer.observations.new_empty(0, self.network.weight_count)
+        weights, seeds = buffer.observations.new_empty(0, self.agent.network.weight_count), buffer.lengths.new_empty(0)
         with self.backend.announcing_compilation(on_compile):
-            self.backend.collector.play(weights, buffer.lengths.new_empty(0), 0, buffer)
+            self.backend.collector.play(Request(weights, seeds, seeds, 0), buffer)
             self.backend.cross_entropy(weights, buffer, elite=buffer.lengths > 0)
 
 
-def make_plan(config: Config) -> Plan:
-    task, choice = find_task(config.env_id, config.max_episode_steps), choose_backend(config)
-    method = config.method(preset_for(config.preset, choice.name, on_gpu=choice.device.type != "cpu"))
-    network = Network((task.dynamics.FEATURES, *method.hidden, task.dynamics.ACTIONS))
-    backend = build_backend(choice, config, task, network, method.episodes)
-    require_memory(backend, task, network, method.episodes, config.eval_episodes)
+def make_plan(
+    config: Config,
+    env: OwnEnv | None = None,
+    module: nn.Module | None = None,
+    team: Team | None = None,
+    *,
+    in_sweep: bool = False,
+) -> Plan:
+    team = team or Team()
+    if module is not None and (config.hidden or not isinstance(module, nn.Module)):
+        raise InputError("`module` must be a torch.nn.Module, and takes the place of `hidden`.")
+    task = find_task(config, env)
+    choice = choose_backend(config, task, has_module=module is not None)
+    on_gpu = choice.device.type != "cpu" and not in_sweep  # a sweep fills the card with runs, not with a large batch
+    preset = preset_for(config.preset, task.library_id, choice.name, on_gpu=on_gpu)
+    method, grouping_note = _with_groups(config.method(preset), config, task)
+    agent = Agent.of(
+        task.observation_space, task.action_space, method.hidden if module is None else module, method.noise
+    )
+    method = replace(method, normalize=method.normalize and not agent.features.indexed)
+    if min(method.episodes // (method.group_size or 1), method.eval_episodes) < team.size:
+        raise InputError(f"{team.size} ranks need an episode or a group each. Raise --episodes and --eval-episodes.")
+    backend = build_backend(choice, config, task, agent, method.episodes)
+    require_memory(backend, agent, math.ceil(method.episodes / team.size), method.final_episodes(solved=True))
 
     target = config.target_return
     if target is None and task.is_stock:
         target = task.reward_threshold if method.target_return is None else method.target_return
-    return Plan(config, method, task, network, backend, None if target == math.inf else target, choice.note)
+    notes = tuple(filter(None, (choice.note, task.note, grouping_note)))
+    profile = Profile(backend.device) if config.profile else None
+    target = None if target == math.inf else target
+    return Plan(config, method, task, agent, backend, team, target, env is not None, notes, profile)
+
+
+def _with_groups(method: Method, config: Config, task: Task) -> tuple[Method, str | None]:
+    """A default group size or batch gives way to the other, if that was given."""
+    size, episodes = method.group_size, method.episodes
+    if size and not isinstance(task.played_by, Dynamics) and (obstacle := task.played_by.why_no_replay):
+        if config.group_size:
+            raise InputError(f"--group-size needs {task.name} to replay a seed, but {obstacle}. Use --group-size 0.")
+        return replace(method, group_size=0), f"The whole batch is ranked together, since {obstacle}."
+    if not size or episodes % size == 0:
+        return method, None
+    if config.group_size:
+        return replace(method, episodes=math.ceil(episodes / size) * size), None
+    divisors = [each for each in range(4, 4 * size) if episodes % each == 0]
+    return replace(method, group_size=min(divisors, key=lambda each: abs(math.log(each / size)), default=0)), None

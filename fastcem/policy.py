@@ -1,46 +1,73 @@
 """A trained policy, ready to act in Gymnasium."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
 from torch import Tensor
 
+from fastcem.agent import Agent
 from fastcem.errors import InputError
-from fastcem.network import Network, logits_of
 
 _CHUNK = 4096  # observations whose activations still fit in cache
 
 
 class Policy:
-    """`layers` holds an [inputs, outputs] matrix and a bias for each layer, with ReLU between."""
-
-    def __init__(self, network: Network, weights: Tensor) -> None:
-        self.network = network
-        self.layers = network.layers(weights.to("cpu", copy=True))
+    def __init__(self, agent: Agent, weights: Tensor) -> None:
+        self.agent, self.weights = agent, weights.to("cpu", copy=True)
+        self._outputs_of = agent.network.function(self.weights)
 
     def __repr__(self) -> str:
-        return f"Policy({self.network})"
+        return f"Policy({self.agent.network})"
 
-    def act(self, observation: ArrayLike) -> int | NDArray[np.int64]:
-        """The greedy action for one observation, or an array of them for a batch."""
-        observations = self._checked(observation)
-        rows = torch.from_numpy(observations.reshape(-1, self.network.sizes[0]))
-        if observations.ndim == 1:
-            return int(logits_of(self.layers, rows).argmax())
-        actions = torch.cat([logits_of(self.layers, chunk).argmax(1) for chunk in rows.split(_CHUNK)])
-        return actions.numpy().reshape(observations.shape[:-1])
+    def act(self, observation: Any) -> Any:
+        """The greedy action for an observation, or an array of them for a batch as a vector environment gives it."""
+        rows, batch_shape = self._rows(observation)
+        head, inputs = self.agent.head, torch.from_numpy(rows)
+        chunks = inputs.split(_CHUNK) if len(rows) > _CHUNK else [inputs]
+        actions = head.for_env(np.concatenate([head.best(self._outputs_of(chunk)).numpy() for chunk in chunks]))
+        if not batch_shape and isinstance(head.space, spaces.Discrete):
+            return int(actions[0])
+        return actions.reshape((*batch_shape, *actions.shape[1:]))
 
-    def _checked(self, observation: ArrayLike) -> NDArray[np.float32]:
-        features = self.network.sizes[0]
-        wanted = f"act takes an observation of {features} finite numbers, or a batch of them"
+    def _rows(self, observation: Any) -> tuple[NDArray[np.float32], tuple[int, ...]]:
+        features = self.agent.features
         if isinstance(observation, Tensor):
-            observation = observation.detach().cpu().float().numpy()
+            observation = observation.detach().cpu().double().numpy()
         try:
-            observations = np.asarray(observation).astype(np.float32, order="C")
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{wanted}. From reset's (observation, info), pass only the first.") from error
-        if observations.shape[-1:] != (features,):
-            raise InputError(f"{wanted}, not shape {observations.shape}.")
-        if not np.isfinite(observations).all():
-            raise InputError(f"{wanted}, not NaN or infinity.")
-        return observations
+            batch_shape = _batch_shape(features.space, observation)
+            count = int(np.prod(batch_shape)) if batch_shape else 1
+            is_array = features.indexed or isinstance(features.space, spaces.Box)
+            flat = features.of_batch(observation, count) if batch_shape or is_array else features.of_one(observation)
+            rows = np.array(flat, np.float32, order="C").reshape(count, features.columns)
+        except (TypeError, ValueError, LookupError) as error:
+            raise self._refusal(f": {error}. From reset's (observation, info), pass only the first") from error
+        if not np.isfinite(rows).all():
+            raise self._refusal(", not NaN or infinity")
+        if features.indexed and ((rows < 0) | (rows >= features.inputs) | (rows % 1 > 0)).any():
+            raise self._refusal(", not a number outside it")
+        return rows, batch_shape
+
+    def _refusal(self, cause: str) -> InputError:
+        space = self.agent.features.space
+        wanted = f"shape {space.shape}" if isinstance(space, spaces.Box) else str(space)
+        return InputError(f"act takes an observation of {wanted}, or a batch of them{cause}.")
+
+
+def _batch_shape(space: Space[Any], observation: Any) -> tuple[int, ...]:
+    """The axes that the first array in the observation has before those of its space."""
+    if isinstance(space, spaces.Dict):
+        key = next(iter(space.spaces))
+        return _batch_shape(space[key], observation[key])
+    if isinstance(space, spaces.Tuple):
+        if len(observation) != len(space):
+            raise ValueError(f"it has {len(observation)} items")
+        return _batch_shape(space[0], observation[0])
+    if space.shape is None:
+        return () if space.contains(observation) else (len(observation),)
+    shape = np.shape(observation)
+    if shape[(axes := max(len(shape) - len(space.shape), 0)) :] != space.shape:
+        raise ValueError(f"it has shape {shape}")
+    return shape[:axes]

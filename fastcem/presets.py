@@ -1,7 +1,7 @@
 """The settings of the method, and the named sets of them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 PresetName = Literal["default", "tutorial"]
@@ -10,27 +10,58 @@ StopOn = Literal["eval", "batch"]
 
 @dataclass(frozen=True)
 class Method:
-    """All that decides what is learned. `Config` overrides the fields that it shares."""
+    """All that decides what is learned, with values for an unknown environment. `Config` overrides them."""
 
-    episodes: int = 32
+    episodes: int = 128
     percentile: float = 70.0
+    group_size: int = 8
+    gamma: float = 1.0
     hidden: tuple[int, ...] = (128,)
     learning_rate: float = 0.01
+    noise: float = 0.5
+    normalize: bool = True
+    always_hold: bool = False  # actions, and not only while all returns tie
     target_return: float | None = None
     stop_on: StopOn = "eval"
-    # Whether an episode that ties with the worst of its batch can be elite.
+    eval_episodes: int = 128
+    # For a target close to the optimum: the size of a second evaluation, played when the first one comes near it.
+    proof_episodes: int = 0
+    # Whether an episode that ties with the worst of its group can be elite.
     keep_worst: bool = False
 
+    def final_episodes(self, *, solved: bool) -> int:
+        return max(self.eval_episodes, self.proof_episodes * solved)
 
-# The tutorial stops when the mean exceeds 180, so its target is the next number up.
-_TUTORIAL = Method(episodes=16, target_return=math.nextafter(180, math.inf), stop_on="batch", keep_worst=True)
+
+_CARTPOLE = Method(episodes=32, group_size=0, normalize=False)
+
+BY_ENVIRONMENT = {
+    "CartPole-v0": _CARTPOLE,
+    "CartPole-v1": _CARTPOLE,
+    "Acrobot-v1": Method(episodes=512, target_return=-80, proof_episodes=1024),
+    "MountainCar-v0": Method(episodes=512, learning_rate=0.02, target_return=-105, proof_episodes=1024),
+    "MountainCarContinuous-v0": Method(
+        episodes=256, learning_rate=0.003, noise=0.2, always_hold=True, target_return=95, proof_episodes=2048
+    ),
+    "Pendulum-v1": Method(
+        episodes=512, learning_rate=0.02, hidden=(32, 32), noise=1, target_return=-160, proof_episodes=4096
+    ),
+    "FrozenLake-v1": Method(episodes=1024, target_return=0.72, proof_episodes=131072),
+    "FrozenLake8x8-v1": Method(episodes=2048, target_return=0.86, proof_episodes=8192),
+    "Taxi-v4": Method(episodes=4096, target_return=7.8, proof_episodes=16384),
+    "CliffWalking-v1": Method(episodes=4096, group_size=0, percentile=95, target_return=-13),
+    "LunarLander-v3": Method(episodes=256, group_size=0),
+}
 
 # A GPU plays a batch side by side, so a smaller one takes as long. 65,536 episodes give a warp to each
-# scheduler of an H100, in 0.7 GB. Tensor code keeps every activation in memory, and fills a card sooner.
+# scheduler of an H100, in 0.7 GB for CartPole. Tensor code keeps every activation in memory, and fills a card sooner.
 _GPU_EPISODES = {"fused": 65536, "torch": 8192}
 
 
-def preset_for(name: PresetName, backend: str, *, on_gpu: bool) -> Method:
+def preset_for(name: PresetName | None, library_id: str | None, backend: str, *, on_gpu: bool) -> Method:
+    method = BY_ENVIRONMENT.get(library_id or "", Method())
     if name == "tutorial":
-        return _TUTORIAL
-    return Method(episodes=_GPU_EPISODES[backend]) if on_gpu else Method()
+        # The tutorial stops when CartPole's mean exceeds 180, so its target is the next number up.
+        target = math.nextafter(180, math.inf) if method is _CARTPOLE else method.target_return
+        return replace(_CARTPOLE, episodes=16, target_return=target, stop_on="batch", keep_worst=True)
+    return replace(method, episodes=_GPU_EPISODES.get(backend, method.episodes)) if on_gpu else method

@@ -1,16 +1,51 @@
-"""The numbers that describe a run as it goes."""
+"""The numbers that describe runs as they go. Each field has an entry for each run of a stack, on the host."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+PerRun: TypeAlias = NDArray[Any]
 
 
 class Progress(NamedTuple):
-    """Totals so far, and the figures of the latest batch."""
+    # Totals so far.
+    env_steps: PerRun
+    elite_steps: PerRun
+    updates: PerRun
+    best_reward_mean: PerRun
+    # Of the latest batch.
+    steps: PerRun
+    elites: PerRun
+    loss: PerRun  # 0 when there were no elites
+    reward_mean: PerRun
+    reward_bound: PerRun
 
-    iterations: int = 0
-    env_steps: int = 0
-    elite_steps: int = 0
-    updates: int = 0
-    loss: float = 0.0  # 0 when there were no elites
-    reward_mean: float = 0.0
-    reward_bound: float = 0.0
-    elites: int = 0
+    @classmethod
+    def start(cls, runs: int) -> "Progress":
+        return cls(*np.zeros((len(cls._fields), runs)))._replace(best_reward_mean=np.full(runs, -np.inf))
+
+    def is_stuck(self, target: float | None) -> PerRun:
+        """Whether all returns tied, below the target or, with none, while better ones may exist."""
+        if not np.count_nonzero(tied := self.elites == 0):
+            return tied
+        tied &= self.steps > 0
+        if target is not None:
+            return tied & (self.reward_mean < target)
+        return tied & ((self.reward_mean < self.best_reward_mean) | (self.updates == 0))
+
+
+class Judged(NamedTuple):
+    """What evaluations have found and cost."""
+
+    eval_steps: PerRun
+    best_return: PerRun  # -inf before the first
+    # The schedule, which an evaluation at the end of a budget leaves alone, so that a resumed run keeps to it.
+    scheduled_steps: PerRun
+    evaluated_at: PerRun
+    hopeful_gap: PerRun
+
+    @classmethod
+    def start(cls, runs: int) -> "Judged":
+        zeros = np.zeros(runs)
+        return cls(zeros, zeros - np.inf, zeros, zeros, zeros + 1)

@@ -1,68 +1,106 @@
 """Decides when to evaluate and when to stop."""
 
-from typing import Literal, NamedTuple
+import math
+from enum import IntEnum
+from typing import NamedTuple
 
-from torch import Tensor
+import numpy as np
+import torch
 
-from fastcem.evaluation import Evaluation, Evaluator
+from fastcem.evaluation import evaluate
 from fastcem.plan import Plan
-from fastcem.progress import Progress
+from fastcem.progress import Judged, PerRun
+from fastcem.stack import Stack
+from fastcem.streams import Serial
 
-StopReason = Literal["solved", "max_iterations", "total_timesteps", "max_seconds", "interrupted", "failed"]
-
+# Standard errors below the mean. More than the usual two, as a run takes several looks and returns are skewed.
+_CAUTION = 4
 # A routine evaluation waits for this many iterations, and until training has taken this many steps for
 # each of evaluation's.
 _ROUTINE_GAP = 10
 _TRAINING_STEPS_PER_EVAL_STEP = 12
 
 
+class Stop(IntEnum):
+    """Why a run stops. 0 stands for going on."""
+
+    solved = 1
+    max_iterations = 2
+    total_timesteps = 3
+    max_seconds = 4
+    interrupted = 5
+    failed = 6
+
+
 class Verdict(NamedTuple):
-    stop_reason: StopReason | None
-    evaluation: Evaluation | None
-    budget_spent: float  # the share of the budget that is nearest its end
+    stops: PerRun
+    eval_returns: PerRun | None  # NaN for a run that was not evaluated
+    budget_spent: float  # the share of the budget that is nearest its end, for the first run
 
 
-class Referee:
-    def __init__(self, plan: Plan, evaluator: Evaluator) -> None:
-        self._config, self._method, self._target = plan.config, plan.method, plan.target
-        self._evaluator = evaluator
-        self._evaluated_at = 0
-        self._hopeful_gap = 1
+def spend(plan: Plan, stack: Stack, seconds: float) -> tuple[PerRun, float]:
+    """Each run's budget that is spent, if any, and how near the first run is to that."""
+    config = plan.config
+    by_iterations = stack.iterations / (config.iteration_budget or math.inf)
+    by_seconds = plan.team.from_first(seconds) / config.max_seconds if config.max_seconds else 0
+    spent = max(by_iterations, by_seconds)
+    stops = np.zeros(stack.size, int)
+    if spent >= 1:
+        stops[:] = Stop.max_iterations if by_iterations >= 1 else Stop.max_seconds
+    if config.total_timesteps:
+        stops[stack.progress.env_steps >= config.total_timesteps] = Stop.total_timesteps
+        spent = max(spent, stack.progress.env_steps[0] / config.total_timesteps)
+    return stops, spent
 
-    def judge(self, progress: Progress, weights: Tensor, seconds: float) -> Verdict:
-        if progress.iterations == 0:
-            return Verdict(None, None, 0)
-        spent, budget = self._nearest_budget(progress, seconds)
-        out_of_budget, on_batch = spent >= 1, self._method.stop_on == "batch"
-        promising = self._reaches_target(progress.reward_mean)
-        if on_batch and promising:
-            return Verdict("solved", None, spent)
 
-        evaluation = None
-        if out_of_budget or self._evaluation_is_due(progress, promising):
-            evaluation = self._evaluator.evaluate(weights)
-            self._evaluated_at = progress.iterations
-            if not on_batch and self._reaches_target(evaluation.lower_bound):
-                return Verdict("solved", evaluation, spent)
-            # Looks that hope prompts get rarer, so that their share of a long run vanishes.
-            self._hopeful_gap *= 2 if promising else 1
-        return Verdict(budget if out_of_budget else None, evaluation, spent)
+def judge(plan: Plan, stack: Stack, seconds: float) -> tuple[Stack, Verdict]:
+    method, judged, target = plan.method, stack.judged, math.inf if plan.target is None else plan.target
+    stops, spent = spend(plan, stack, seconds)
+    promising = stack.progress.reward_mean >= target
+    due = scheduled = _is_scheduled(plan, stack, promising)
+    if np.count_nonzero(stops | promising):
+        if method.stop_on == "batch":
+            stops[promising] = Stop.solved
+        due = (scheduled | (stops > 0)) & (stops != Stop.solved)
+    if not np.count_nonzero(due):
+        return stack, Verdict(stops, None, spent)
 
-    def _reaches_target(self, value: float) -> bool:
-        return self._target is not None and value >= self._target
+    steps, mean, error = np.zeros(stack.size), np.full(stack.size, np.nan), np.zeros(stack.size)
+    first_serial = Serial.EVALUATION + stack.iterations * (method.eval_episodes + method.proof_episodes)
+    steps[due], mean[due], error[due] = evaluate(plan, stack.take(due), first_serial, method.eval_episodes)
+    if method.stop_on == "eval":
+        if method.proof_episodes > method.eval_episodes and (near := mean + error >= target).any():
+            proof = evaluate(plan, stack.take(near), first_serial + method.eval_episodes, method.proof_episodes)
+            steps[near], mean[near], error[near] = steps[near] + proof.steps, proof.mean, proof.standard_error
+        stops[mean - _CAUTION * error >= target] = Stop.solved
+    is_best = torch.from_numpy(mean >= judged.best_return).to(stack.policy.device)
+    judged = Judged(
+        eval_steps=judged.eval_steps + steps,
+        best_return=np.fmax(judged.best_return, mean),
+        scheduled_steps=judged.scheduled_steps + steps * scheduled,
+        evaluated_at=np.where(scheduled, stack.iterations, judged.evaluated_at),
+        # Looks that hope prompts get rarer, so that their share of a long run vanishes.
+        hopeful_gap=judged.hopeful_gap * (1 + (scheduled & promising)),
+    )
+    best_policy = torch.where(is_best[:, None], stack.policy, stack.best_policy)
+    return stack._replace(judged=judged, best_policy=best_policy), Verdict(stops, mean, spent)
 
-    def _nearest_budget(self, progress: Progress, seconds: float) -> tuple[float, StopReason]:
-        budgets: list[tuple[float, float | None, StopReason]] = [
-            (progress.iterations, self._config.iteration_budget, "max_iterations"),
-            (progress.env_steps, self._config.total_timesteps, "total_timesteps"),
-            (seconds, self._config.max_seconds, "max_seconds"),
-        ]
-        return max((used / limit, name) for used, limit, name in budgets if limit)
 
-    def _evaluation_is_due(self, progress: Progress, promising: bool) -> bool:
-        if self._config.eval_every:
-            return progress.iterations % self._config.eval_every == 0
-        gap = progress.iterations - self._evaluated_at
-        eval_steps = self._evaluator.steps + self._evaluator.most_steps
-        affordable = eval_steps * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
-        return (promising and gap >= self._hopeful_gap) or (affordable and gap >= _ROUTINE_GAP)
+def final_returns(plan: Plan, stack: Stack, stops: PerRun) -> tuple[Stack, PerRun]:
+    """The means to report. They decide nothing, so no choice has biased them upward."""
+    steps, mean = np.zeros((2, stack.size))
+    for solved in (False, True):
+        if (chosen := (stops == Stop.solved) == solved).any():
+            episodes = plan.method.final_episodes(solved=solved)
+            steps[chosen], mean[chosen], _ = evaluate(plan, stack.take(chosen), int(Serial.FINAL_EVALUATION), episodes)
+    return stack._replace(judged=stack.judged._replace(eval_steps=stack.judged.eval_steps + steps)), mean
+
+
+def _is_scheduled(plan: Plan, stack: Stack, promising: PerRun) -> PerRun:
+    progress, judged, gap = stack.progress, stack.judged, stack.iterations - stack.judged.evaluated_at
+    if every := plan.config.eval_every:
+        return (gap > 0) & (stack.iterations % every == 0)
+    hopeful = promising & (gap >= judged.hopeful_gap)
+    likely_steps = progress.steps * (plan.method.eval_episodes / plan.method.episodes)
+    affordable = (judged.scheduled_steps + likely_steps) * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
+    return hopeful | (affordable & (gap >= _ROUTINE_GAP))

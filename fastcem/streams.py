@@ -1,18 +1,20 @@
 """Random numbers that belong to an episode, whichever lane, thread or device plays it.
 
 A draw is a hash of (seed, the episode's serial number, the draw's index), so there is no generator
-state to share. The functions use only wrapping int64 arithmetic: they run on torch tensors as they
-stand, and Numba compiles the same code for SIMD vectors.
+state to share. The functions use only wrapping int64 arithmetic: they run on tensors and arrays as they
+stand, and are traced for the kernels.
 """
 
+import math
 from enum import IntEnum
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from fastcem import xp
 from fastcem.xp import Values
 
 # (run key, episode key). Both are one-to-one, so no two episodes of any two seeds share a stream.
 Stream: TypeAlias = tuple[Values, Values]
+STREAM: Final = ("int", "int")  # its shape, for tracing
 
 # SplitMix64's constants, as signed numbers because torch has no unsigned 64-bit arithmetic.
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
@@ -22,6 +24,9 @@ _SECOND_MULTIPLIER = 0x94D049BB133111EB - 2**64
 # With 23 bits, the middle of each interval is exact in float32 too, and is never 0 or 1.
 _DRAW_BITS = 23
 
+# As `holding`, it makes an episode keep each draw for 1, 2, 4, ... or 128 steps, by the last bits of its key.
+HOLD = 7
+
 
 class Serial(IntEnum):
     """Where each purpose starts to number its episodes. Each has room for 10^18."""
@@ -30,6 +35,7 @@ class Serial(IntEnum):
     EVALUATION = 1 << 60
     FINAL_EVALUATION = 2 << 60
     WEIGHTS = 3 << 60
+    LATER_EVALUATION = 4 << 60
 
 
 def scramble(bits: Values) -> Values:
@@ -45,13 +51,39 @@ def open_stream(seed: Values, serial: Values) -> Stream:
 
 
 def draw(stream: Stream, index: Values) -> Values:
-    """A uniform number in (0, 1). Index t samples the action of step t."""
+    """A uniform number in (0, 1). Indices from 0 up sample actions, and those below are the environment's."""
     run_key, episode_key = stream
-    bits = scramble((episode_key + index * _GOLDEN_GAMMA) ^ run_key)
+    offset = index * _GOLDEN_GAMMA
+    if isinstance(offset, int):
+        offset = (offset + 2**63) % 2**64 - 2**63  # Python's integers do not wrap
+    bits = scramble((episode_key + offset) ^ run_key)
     return (xp.real(bits & (2**_DRAW_BITS - 1)) + 0.5) * 2.0**-_DRAW_BITS
 
 
-def uniform(stream: Stream, index: int, low: float, high: float) -> Values:
-    """An episode's `index`-th number for its start state, apart from those that sample its actions."""
-    # Adding to a zero of the keys' type keeps the index's product in wrapping arithmetic.
-    return low + (high - low) * draw(stream, (stream[1] & 0) - 1 - index)
+def action_chance(stream: Stream, step: Values, holding: Values, part: Values) -> Values:
+    """The uniform number that samples one part of a step's action. `holding` is 0 or HOLD."""
+    return draw(stream, (step >> (stream[1] & holding)) + part * 2**32)
+
+
+def action_noise(stream: Stream, step: Values, holding: Values, part: Values) -> Values:
+    return _as_normal(*(action_chance(stream, step, holding, 2 * part + half) for half in (0, 1)))
+
+
+def at_step(stream: Stream, step: Values) -> Stream:
+    """The stream of the environment's draws in one step. Each step has room for 2^16."""
+    return stream[0], stream[1] - ((step + 1) << 16) * _GOLDEN_GAMMA
+
+
+def uniform(stream: Stream, index: int, low: Values = 0.0, high: Values = 1.0) -> Values:
+    """The `index`-th random number of a reset or a step. Equal indices give the same number."""
+    return low + (high - low) * draw(stream, -1 - index)
+
+
+def normal(stream: Stream, index: int) -> Values:
+    """As `uniform`, from the standard normal distribution, and independent of the uniform numbers."""
+    return _as_normal(uniform(stream, 2**15 + 2 * index), uniform(stream, 2**15 + 2 * index + 1))
+
+
+def _as_normal(first: Values, second: Values) -> Values:
+    """Box and Muller's transform."""
+    return xp.sqrt(-2 * xp.log(first)) * xp.cos(2 * math.pi * second)

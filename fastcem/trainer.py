@@ -1,104 +1,168 @@
 """The cross-entropy method: play episodes, keep the elites, and learn to imitate them."""
 
-import math
-
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fastcem.adam import Adam
-from fastcem.buffer import EpisodeBuffer, require_finite_returns
+from fastcem.buffer import EpisodeBuffer
+from fastcem.collect import Request
 from fastcem.config import Config
 from fastcem.devices import fetch
-from fastcem.elites import select_elites
+from fastcem.elites import count_up, select_elites
+from fastcem.envs.lookup import OwnEnv
 from fastcem.episodes import Episodes, Iteration
-from fastcem.errors import TrainingError
-from fastcem.evaluation import Evaluator
-from fastcem.plan import make_plan
+from fastcem.errors import RunsFailed
+from fastcem.evaluation import require_finite
+from fastcem.plan import Plan, make_plan
 from fastcem.policy import Policy
 from fastcem.progress import Progress
-from fastcem.referee import Referee
+from fastcem.referee import final_returns, judge
 from fastcem.runs.display import Display
-from fastcem.runs.recorder import Recorder
+from fastcem.runs.recorder import Recorder, RunRecorder
+from fastcem.runs.resume import resume
 from fastcem.runs.summary import Summary
+from fastcem.scaling import sample_observations
+from fastcem.stack import Stack
 from fastcem.stopwatch import Stopwatch
-from fastcem.streams import Serial
+from fastcem.streams import HOLD, Serial
+from fastcem.team import Team
+
+
+def iterate(plan: Plan, stack: Stack, buffer: EpisodeBuffer) -> tuple[Stack, Tensor]:
+    """One iteration for every run of the stack. Also returns the [run, episode] mask of elites."""
+    method, backend, team, share, before = plan.method, plan.backend, plan.team, plan.share, stack.progress
+
+    # 1. Play a batch of whole episodes, sampling each action from the policy.
+    with plan.phase("collect"):
+        holds = before.is_stuck(plan.target) | method.always_hold
+        holding = torch.from_numpy(holds * HOLD).to(backend.device, non_blocking=True)
+        first_serial = Serial.TRAINING + stack.iterations * method.episodes + share.start
+        request = Request(stack.policy, stack.seeds, holding, first_serial, method.group_size or 1, method.gamma)
+        backend.collector.play(request, buffer)
+
+    # 2, 3. A percentile of their returns is the bound, and the episodes that reach it are the elites.
+    with plan.phase("select"):
+        scores, group_size = team.join_shares(buffer.scores, share, method.episodes), plan.ranked_together
+        bound, all_elite = select_elites(
+            scores, *stack.percentiles, group_size=group_size, keep_worst=method.keep_worst
+        )
+        elite = all_elite if team.size == 1 else all_elite[:, share.start : share.stop].contiguous()
+
+    # 4. Take one Adam step on the mean cross-entropy of the elites' (observation, action) pairs.
+    with plan.phase("gradient"):
+        counts = count_up(buffer.returns, buffer.lengths, elite)
+        loss, gradient, *sums = team.add_up(*backend.cross_entropy(stack.policy, buffer, elite), *counts)
+    with plan.phase("update"):
+        learned = _learn(plan, stack, buffer, gradient, elite_steps=sums[2][:, None])
+
+    # 5. Note the figures to log. Only here does the host wait for a GPU.
+    with plan.phase("log"):
+        figures = fetch(loss, bound, learned.policy.sum(1), *sums)
+        summed_loss, reward_bound, _, total_return, steps, elite_steps, elites = figures
+        if not np.isfinite(figures).all():
+            require_finite(plan, stack, buffer, total_return)
+            message = f"The loss is not finite in iteration {learned.iterations}. Lower --learning-rate."
+            raise RunsFailed(message, stack.numbers[~np.isfinite(figures).all(0)].tolist())
+        progress = Progress(
+            env_steps=before.env_steps + steps,
+            elite_steps=before.elite_steps + elite_steps,
+            updates=before.updates + (elites > 0) if stack.iterations or not method.normalize else before.updates,
+            best_reward_mean=np.maximum(before.best_reward_mean, reward_mean := total_return / method.episodes),
+            steps=steps,
+            elites=elites,
+            loss=summed_loss / np.maximum(elite_steps, 1),
+            reward_mean=reward_mean,
+            reward_bound=reward_bound,
+        )
+    return learned._replace(progress=progress), elite
+
+
+def _learn(plan: Plan, stack: Stack, buffer: EpisodeBuffer, gradient: Tensor, elite_steps: Tensor) -> Stack:
+    network, scaling, adam = plan.agent.network, stack.scaling, stack.adam
+    if not plan.method.normalize:
+        adam = adam.step(gradient, elite_steps, stack.learning_rates)
+        return stack._replace(iterations=stack.iterations + 1, adam=adam, policy=adam.weights)
+    if stack.iterations:  # the first batch only measures the observations: its gradient could be of any size
+        adam = adam.step(
+            network.unfold_gradient(gradient, scaling.mean, scaling.scale), elite_steps, stack.learning_rates
+        )
+    (samples,) = plan.team.add_up(sample_observations(buffer, plan.share.start, plan.method.episodes))
+    scaling = scaling.updated(samples, stack.iterations)
+    policy = network.fold(adam.weights, scaling.mean, scaling.scale)
+    return stack._replace(iterations=stack.iterations + 1, adam=adam, scaling=scaling, policy=policy)
+
+
+def train_stack(plan: Plan, stack: Stack, recorder: Recorder) -> None:
+    """Iterate until every run has stopped. One that stops leaves the stack."""
+    buffer = plan.new_buffer(stack.size, len(plan.share))
+    is_judged = stack.iterations == 0  # a run that goes on from earlier may have nothing left to do
+    while stack.size:
+        try:
+            latest = iterate(plan, stack, buffer := buffer.first(stack.size))[0] if is_judged else stack
+            with plan.phase("evaluate"):
+                latest, verdict = judge(plan, latest, recorder.stopwatch.seconds)
+            if is_judged:
+                with plan.phase("log"):
+                    recorder.log(latest, verdict)
+            stack, is_judged = latest, True
+            if np.count_nonzero(verdict.stops):
+                stopped = verdict.stops > 0
+                with plan.phase("evaluate"):
+                    finished, eval_returns = final_returns(plan, stack.take(stopped), verdict.stops[stopped])
+                recorder.finish(finished, verdict.stops[stopped], eval_returns)
+                stack = stack.take(~stopped)
+        except RunsFailed as failure:
+            failed = np.isin(stack.numbers, failure.numbers)
+            recorder.fail(stack.take(failed), failure)
+            stack, is_judged = stack.take(~failed), stack.iterations == 0
 
 
 class Trainer:
-    """Trains one policy. Its tensors have a leading run axis, of length 1."""
+    """Trains one policy.
 
-    def __init__(self, config: Config | None = None) -> None:
-        self.plan = plan = make_plan(config or Config())
-        device, seeds = plan.backend.device, torch.tensor([plan.config.seed], device="cpu")
-        self._seeds = seeds.to(device)
-        self._learning_rate = torch.tensor([[plan.method.learning_rate]], dtype=torch.float32, device=device)
-        self._evaluator = Evaluator(plan, self._seeds)
-        self._stopwatch = Stopwatch()
-        self.adam = Adam.start(plan.network.initial_weights(seeds).to(device))
-        self.progress = Progress()
+    `env` is a function that makes a Gymnasium environment, or a `VectorEnv`, in place of `config.env_id`.
+    `module` is a network of your own in place of `config.hidden`. A copy of it is trained.
+    """
 
-    def _iterate(self, buffer: EpisodeBuffer) -> Tensor:
-        """One iteration of the method. Returns the [run, episode] mask of elites."""
-        method, backend, weights, before = (self.plan.method, self.plan.backend, self.adam.weights, self.progress)
-
-        # 1. Play a batch of whole episodes, sampling each action from the policy.
-        first_serial = Serial.TRAINING + before.iterations * method.episodes
-        backend.collector.play(weights, self._seeds, first_serial, buffer)
-
-        # 2, 3. A percentile of their returns is the bound, and the episodes that reach it are the elites.
-        bound, elite = select_elites(buffer.returns, method.percentile, keep_worst=method.keep_worst)
-
-        # 4. Take one Adam step on the cross-entropy of the elites' (observation, action) pairs.
-        loss, gradient = backend.cross_entropy(weights, buffer, elite)
-        adam = self.adam.step(gradient, self._learning_rate, active=elite.any(1, keepdim=True))
-
-        # 5. Note the figures to log. Only here does the host wait for a GPU.
-        counts = buffer.lengths.sum(), (buffer.lengths * elite).sum(), elite.count_nonzero()
-        figures = fetch(*counts, loss, buffer.returns.sum(), bound, adam.weights.sum())
-        steps, elite_steps, elites, mean_loss, total_return, reward_bound, _ = figures
-        progress = Progress(
-            iterations=before.iterations + 1,
-            env_steps=before.env_steps + int(steps),
-            elite_steps=before.elite_steps + int(elite_steps),
-            updates=before.updates + bool(elites),
-            loss=mean_loss,
-            reward_mean=total_return / method.episodes,
-            reward_bound=reward_bound,
-            elites=int(elites),
-        )
-        if not math.isfinite(sum(figures)):
-            require_finite_returns(buffer, self.plan.task)
-            raise TrainingError(f"The loss is not finite in iteration {progress.iterations}. Lower --learning-rate.")
-        self.adam, self.progress = adam, progress
-        return elite
+    def __init__(
+        self, config: Config | None = None, *, env: OwnEnv | None = None, module: nn.Module | None = None
+    ) -> None:
+        config, team = config or Config(), Team.join()
+        if config.resume:
+            self.plan, self.stack, seconds = resume(config, env, module, team)
+        else:
+            self.plan = make_plan(config, env, module, team)
+            self.stack, seconds = Stack.start(self.plan), 0.0
+        self._stopwatch, self._kernels_are_loaded = Stopwatch(seconds), False
 
     def run(self) -> Summary:
         """Train until the target is reached or the budget is spent, and write a run folder."""
-        referee = Referee(self.plan, self._evaluator)
-        recorder = Recorder(self.plan, self._evaluator, self._stopwatch, self.adam, self.progress)
-        with self.plan.backend.running(), torch.inference_mode(), recorder, self._stopwatch:
-            buffer = self._new_buffer()
-            verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
-            while not verdict.stop_reason:
-                self._iterate(buffer)
-                verdict = referee.judge(self.progress, self.adam.weights, self._stopwatch.seconds)
-                recorder.log(self.adam, self.progress, verdict)
-            return recorder.finish(verdict.stop_reason, self._evaluator.final_return(self.adam.weights))
+        recorder = RunRecorder(self.plan, self.stack, self._stopwatch)
+        try:
+            with self.plan.backend.running(), torch.no_grad(), recorder:
+                train_stack(self.plan, self.stack, recorder)
+        finally:
+            self.stack = recorder.latest
+            self.close()
+        return recorder.summary
 
     def step(self) -> Iteration:
         """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
-        if self.progress.iterations == 0:
-            self.plan.load_kernels(Display(self.plan).announce_compilation)
-        with self.plan.backend.running(), self._stopwatch:
-            buffer = self._new_buffer()  # the caller keeps it
-            elite = self._iterate(buffer)
-        progress = self.progress
-        return Iteration(Episodes(buffer, 0), buffer.returns[0], progress.reward_bound, elite[0], progress.loss)
+        plan = self.plan
+        if not self._kernels_are_loaded:
+            plan.load_kernels(Display(plan).announce_compilation)
+            self._kernels_are_loaded = True
+        with plan.backend.running(), self._stopwatch:
+            buffer = plan.new_buffer(1, len(plan.share))  # the caller keeps it
+            self.stack, elite = iterate(plan, self.stack, buffer)
+        bound, loss = float(self.stack.progress.reward_bound[0]), float(self.stack.progress.loss[0])
+        return Iteration(Episodes(buffer, plan.agent), buffer.returns[0], bound, elite[0], loss)
 
     @property
     def policy(self) -> Policy:
         """A copy of the policy as it is now."""
-        return Policy(self.plan.network, self.adam.weights[0])
+        return Policy(self.plan.agent, self.stack.policy[0])
 
-    def _new_buffer(self) -> EpisodeBuffer:
-        return self.plan.new_buffer(1, self.plan.method.episodes)
+    def close(self) -> None:
+        """End any worker processes and close the environments, as `run` does. Another step opens them again."""
+        self.plan.backend.collector.close()

@@ -1,12 +1,17 @@
 """The functions that dynamics may call, beside arithmetic, comparisons, `&`, `|`, `~` and `abs`.
 
-A value holds one number for each copy of the environment. These are the torch forms;
-`kernels.cpu.maths` gives Numba the same functions for SIMD vectors.
+A value holds one number for each copy of the environment: it is a tensor, a NumPy number, or a symbol that
+is being traced. Each back end's kernels have their own forms of the functions up to `take`.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from torch import Tensor
+
+from fastcem.tracing import Symbol, as_condition, as_real
 
 Values: TypeAlias = Any
 State: TypeAlias = tuple[Values, ...]
@@ -19,19 +24,52 @@ def real_dtype(device: torch.device) -> torch.dtype:
 
 def real(x: Values) -> Values:
     """Integers or booleans as floating-point numbers."""
-    return x.to(real_dtype(x.device))
+    if isinstance(x, Tensor):
+        return x.to(real_dtype(x.device))
+    return as_real(x) if isinstance(x, Symbol) else np.float64(x)
 
 
-def sin(x: Values) -> Values:
-    return torch.sin(x)
+def _elementwise(name: str) -> Callable[[Values], Values]:
+    def function(x: Values) -> Values:
+        if isinstance(x, Symbol):
+            return Symbol("real", f"xp.{name}({{}})", as_real(x))
+        return getattr(torch if isinstance(x, Tensor) else np, name)(x)
+
+    return function
 
 
-def cos(x: Values) -> Values:
-    return torch.cos(x)
+sin, cos, exp, log, sqrt, floor = map(_elementwise, ("sin", "cos", "exp", "log", "sqrt", "floor"))
 
 
 def where(condition: Values, if_true: Values, if_false: Values) -> Values:
+    if isinstance(condition, Symbol):
+        return Symbol("real", "xp.where({}, {}, {})", as_condition(condition), as_real(if_true), as_real(if_false))
+    if not isinstance(condition, Tensor):
+        return real(if_true if condition else if_false)
     # Left to itself, torch would round a pair of plain numbers to float32.
-    if not torch.is_tensor(if_true):
+    if not isinstance(if_true, Tensor):
         if_true = torch.full_like(condition, if_true, dtype=real_dtype(condition.device))
     return torch.where(condition, if_true, if_false)
+
+
+def take(table: Values, index: Values) -> Values:
+    """`table[index]`, for the table-driven environment. The index is a whole real, and is not checked."""
+    if isinstance(table, Symbol):
+        return Symbol("real", "xp.take({}, {})", table, as_real(index))
+    return table[index.long()]
+
+
+def minimum(x: Values, y: Values) -> Values:
+    return where(x > y, y, x)
+
+
+def maximum(x: Values, y: Values) -> Values:
+    return where(x < y, y, x)
+
+
+def clip(x: Values, low: Values, high: Values) -> Values:
+    return minimum(maximum(x, low), high)
+
+
+def tanh(x: Values) -> Values:
+    return 1 - 2 / (exp(2 * clip(x, -20, 20)) + 1)

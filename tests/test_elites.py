@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from fastcem.elites import select_elites
+from fastcem.elites import Percentiles
+from fastcem.elites import select_elites as select
+
+
+def select_elites(returns, percentile, group_size=None, **options):
+    group_size = group_size or returns.shape[1]
+    percentiles = Percentiles.of([percentile] * len(returns), group_size, returns.device)
+    return select(returns, *percentiles, group_size=group_size, **options)
 
 
 def elites_of(returns, percentile=70, **options):
@@ -23,6 +30,16 @@ def test_bounds_and_elites_match_numpy():
         np.testing.assert_allclose(bound, expected[:, 0], atol=1e-9)
         np.testing.assert_array_equal(tutorial_elite, returns >= expected)
         np.testing.assert_array_equal(elite, (returns >= expected) & (returns > returns.min(1, keepdims=True)))
+
+
+def test_each_group_is_ranked_by_itself_at_its_runs_percentile():
+    returns, percentiles = np.random.default_rng(0).normal(size=(3, 5, 8)), [0.1, 50, 90]
+    bounds = np.array([np.percentile(*pair, axis=1) for pair in zip(returns, percentiles, strict=True)])
+    arguments = torch.tensor(returns).flatten(1), *Percentiles.of(percentiles, 8, torch.device("cpu"))
+    for function in (select, select.__wrapped__):  # the second is what a GPU runs
+        bound, elite = function(*arguments, group_size=8)
+        np.testing.assert_allclose(bound, bounds.mean(1))
+        np.testing.assert_array_equal(elite.view(3, 5, 8), returns >= bounds[..., None])
 
 
 def test_a_hundred_distinct_returns_give_thirty_elites():

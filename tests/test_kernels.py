@@ -10,13 +10,14 @@ import torch
 from fastcem import Config, Trainer
 from fastcem.kernels.cpu import maths
 from fastcem.kernels.cpu.vector import LANES, load, store
-from fastcem.xp import cos, sin
-from tests.support import ROOT, all_pairs, autograd_reference, plan_for, play, python
+from fastcem.streams import HOLD
+from fastcem.xp import cos, exp, floor, log, sin, sqrt
+from tests.support import ROOT, all_pairs, assert_right_gradient, plan_for, play, python
 
 
 def odd_shapes():
     rng = np.random.default_rng(0)
-    for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0", "Bandit-v0"):
+    for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0", "Bandit-v0", "Drone-v0", "Ladder-v0"):
         drawn = [rng.integers(1, 80, rng.integers(1, 5)).tolist() for _ in range(4)]
         for hidden in [[1], [100], [128], [64, 64], [3, 130, 2], *drawn]:
             yield pytest.param(env_id, hidden, int(rng.integers(1, 150)), id=f"{env_id}-{hidden}")
@@ -27,33 +28,36 @@ def test_kernels_match_torch(env_id, hidden, episodes):
     fused, plain = (
         plan_for(env_id=env_id, hidden=hidden, episodes=episodes, backend=each) for each in ("fused", "torch")
     )
-    weights = 2 * fused.network.initial_weights(torch.tensor([episodes]))
-    for greedy in (True, False):
-        ours, theirs = (play(plan, weights, (9,), 10**12, greedy)[1] for plan in (fused, plain))
+    weights = 2 * fused.agent.network.initial_weights(torch.tensor([episodes]))
+    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "holding": HOLD}, {}):
+        ours, theirs = (play(plan, weights, (9,), 10**12, **options)[1] for plan in (fused, plain))
         assert torch.equal(ours.lengths, theirs.lengths)
-        torch.testing.assert_close(all_pairs(ours), all_pairs(theirs))
-        torch.testing.assert_close(ours.returns, theirs.returns, rtol=0, atol=1e-10)
-
-    elite = torch.arange(episodes)[None] % 3 != 1
-    expected_loss, expected = autograd_reference(fused.network, weights[0], *ours.pairs(0, elite[0]))
-    for plan, buffer in ((fused, ours), (plain, theirs)):
-        loss, gradient = plan.backend.cross_entropy(weights, buffer, elite)
-        assert float(loss) == pytest.approx(expected_loss, rel=1e-5, abs=1e-6)
-        torch.testing.assert_close(gradient[0].double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
+        tolerance = 1e-10 if fused.agent.head.choices else 1e-3  # continuous actions are float32
+        torch.testing.assert_close(all_pairs(ours), all_pairs(theirs), rtol=1e-6, atol=max(tolerance, 1e-5))
+        torch.testing.assert_close((ours.returns, ours.scores), (theirs.returns, theirs.scores), rtol=0, atol=tolerance)
+    assert_right_gradient(fused, weights, ours)
+    assert_right_gradient(plain, weights, theirs)
 
 
 @pytest.mark.parametrize(("env_id", "hidden"), [("CartPole-v1", [128]), ("Spinner-v0", [70, 33])])
 def test_equal_bits_at_any_threads_and_num_envs(env_id, hidden):
     def after_training(threads, num_envs):
-        trainer = Trainer(Config(env_id=env_id, hidden=hidden, episodes=1501, threads=threads, num_envs=num_envs))
+        trainer = Trainer(
+            Config(env_id=env_id, hidden=hidden, episodes=1501, group_size=19, threads=threads, num_envs=num_envs)
+        )
         for _ in range(6):
             iteration = trainer.step()
-        return trainer.progress, [*trainer.adam, iteration.returns, *iteration.episodes.pairs(iteration.elite)]
+        return trainer.stack.progress, [
+            *trainer.stack.adam,
+            trainer.stack.policy,
+            iteration.returns,
+            *iteration.episodes.pairs(iteration.elite),
+        ]
 
     expected_progress, expected_tensors = after_training(1, None)
     for threads, num_envs in [(1, 1), (2, None), (2, 45), (3, 100), (8, 10_000)]:
         progress, tensors = after_training(threads, num_envs)
-        assert progress == expected_progress
+        np.testing.assert_equal(progress, expected_progress)
         assert all(map(torch.equal, tensors, expected_tensors))
 
 
@@ -71,6 +75,10 @@ def test_threads_pack_episodes_inside_the_buffer_without_overlap(episodes, limit
     [
         (sin, np.sin, np.linspace(-100, 100, 6400), {"atol": 3e-14}),
         (cos, np.cos, np.linspace(-100, 100, 6400), {"atol": 3e-14}),
+        (exp, np.exp, np.linspace(-600, 700, 6400), {"rtol": 2e-13}),
+        (log, np.log, np.geomspace(1e-300, 1e300, 6400), {"rtol": 1e-14}),
+        (sqrt, np.sqrt, np.linspace(0, 100, 6400), {}),
+        (floor, np.floor, np.linspace(-100, 100, 6400), {}),
         (maths.exp, np.exp, np.linspace(-20, 0, 6400, dtype=np.float32), {"rtol": 2e-6}),
         (maths.log, np.log, np.geomspace(1e-28, 1, 6400, dtype=np.float32), {"rtol": 3e-7, "atol": 3e-7}),
     ],
@@ -97,4 +105,4 @@ def test_kernels_compiled_without_avx512(cpu, features):
     tests = ROOT / "tests" / "test_kernels.py"
     process = python("-m", "pytest", "-q", tests, "-k", chosen, **variables)
     assert process.returncode == 0, process.stdout
-    assert "13 passed" in process.stdout
+    assert "17 passed" in process.stdout

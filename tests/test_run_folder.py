@@ -9,7 +9,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fastcem import Config, InputError, Trainer, load_policy
-from tests.support import ROOT, as_module, read_metrics, train
+from tests.support import ROOT, as_module, layers_of, read_metrics, train
 
 
 def test_summary_and_metrics_count_the_steps_that_were_played():
@@ -50,7 +50,7 @@ def test_saved_settings_repeat_the_run():
     )
     settings = json.loads((first.run_dir / "config.json").read_bytes())
     assert (settings["episodes"], settings["hidden"], settings["target_return"]) == (16, [9, 5], "inf")
-    second = train(**settings | {"target_return": float(settings["target_return"])})
+    second = train(**settings)
     assert (second.env_steps, second.eval_return) == (first.env_steps, first.eval_return)
 
 
@@ -72,7 +72,7 @@ def test_a_folder_in_the_home_directory(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     assert train(run_dir="~/my run", max_iterations=1).run_dir == tmp_path / "home" / "my run"
-    assert load_policy("~/my run").network.sizes == (4, 128, 2)
+    assert load_policy("~/my run").agent.network.sizes == (4, 128, 2)
 
 
 def test_an_unsolved_run_keeps_its_best_policy_beside_its_latest():
@@ -83,13 +83,13 @@ def test_an_unsolved_run_keeps_its_best_policy_beside_its_latest():
     assert best_iteration < 30
     stopped_at_best = train(max_iterations=best_iteration, **settings)
     best = load_policy(summary.run_dir, best=True)
-    torch.testing.assert_close(best.layers, load_policy(stopped_at_best.run_dir).layers, rtol=0, atol=0)
+    torch.testing.assert_close(layers_of(best), layers_of(load_policy(stopped_at_best.run_dir)), rtol=0, atol=0)
 
 
 def test_act_is_greedy_for_one_observation_or_a_batch():
     policy = load_policy(train(hidden=[16, 8], max_iterations=20).run_dir)
     observations = np.random.default_rng(0).normal(size=(5000, 4))
-    expected = as_module(policy.layers)(torch.tensor(observations).float()).argmax(1).numpy()
+    expected = as_module(layers_of(policy))(torch.tensor(observations).float()).argmax(1).numpy()
     assert 0.1 < expected.mean() < 0.9
     np.testing.assert_array_equal(policy.act(observations), expected)
     np.testing.assert_array_equal(policy.act(observations[::-1]), expected[::-1])
@@ -111,7 +111,7 @@ def test_format_1_opens():
     folder = ROOT / "tests" / "data" / "format-1"
     for best in (False, True):
         policy = load_policy(folder, best=best)
-        assert policy.network.sizes == (4, 8, 2)
+        assert policy.agent.network.sizes == (4, 8, 2)
         assert policy.act([[0, 0, 0.1, 1], [0, 0, -0.1, -1]]).tolist() == [1, 0]  # it pushes under the pole
 
 
@@ -123,7 +123,7 @@ class Trap:
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
-        ({"format": 1, "sizes": Trap()}, "not a fastcem"),
+        ({"format": 1, "settings": Trap()}, "not a fastcem"),
         ({"weight": torch.zeros(1)}, "not a fastcem"),
         ({"format": 2}, "Upgrade"),
     ],

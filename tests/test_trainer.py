@@ -7,15 +7,14 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.reliability import mean_return
-from fastcem import Config, Trainer, TrainingError, load_policy
-from tests.support import as_module, constant_policy, flat, plan_for, read_metrics, train
+from fastcem import Config, Trainer, TrainingError, evaluate, load_policy
+from tests.support import as_module, constant_policy, flat, layers_of, plan_for, read_metrics, train
 
 
 @pytest.mark.parametrize("hidden", [[128], [20, 9]])
 def test_iterations_match_a_plain_rendering_of_the_tutorial(backend, hidden):
     trainer = Trainer(Config(preset="tutorial", backend=backend, hidden=hidden))
-    net = as_module(trainer.policy.layers)
+    net = as_module(layers_of(trainer.policy))
     optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
     for _ in range(8):
         iteration = trainer.step()
@@ -33,8 +32,8 @@ def test_iterations_match_a_plain_rendering_of_the_tutorial(backend, hidden):
         assert iteration.bound == pytest.approx(bound)
         assert iteration.elite.tolist() == [value >= bound for value in returns]
         assert iteration.loss == pytest.approx(loss.item(), rel=1e-5)
-        assert trainer.progress.reward_mean == np.mean(returns)
-        torch.testing.assert_close(trainer.adam.weights[0], flat(net, torch.detach), rtol=0, atol=2e-5)
+        assert trainer.stack.progress.reward_mean == np.mean(returns)
+        torch.testing.assert_close(trainer.stack.adam.weights[0], flat(net, torch.detach), rtol=0, atol=2e-5)
 
 
 def test_the_tutorial_preset_prints_each_iteration_and_stops_above_180(capsys):
@@ -52,7 +51,7 @@ def test_defaults_solve_cartpole_in_gymnasium(backend, seed):
     summary = train(backend=backend, seed=seed)
     assert (summary.solved, summary.stop_reason, summary.backend) == (True, "solved", backend)
 
-    score = mean_return(load_policy(summary.run_dir), episodes=200, seed=seed)
+    score = evaluate(summary.run_dir, episodes=200, seed=seed).mean_return
     assert score >= 475
     assert summary.eval_return == pytest.approx(score, abs=10)
 
@@ -61,7 +60,7 @@ def test_equal_seeds_give_equal_runs_and_others_differ(backend):
     def weights(seed):
         trainer = Trainer(Config(backend=backend, seed=seed))
         trainer.step()
-        return trainer.adam.weights
+        return trainer.stack.adam.weights
 
     assert torch.equal(weights(1), weights(1))
     assert not torch.equal(weights(1), weights(2**32 + 1))
@@ -91,9 +90,9 @@ def test_run_goes_on_from_earlier_steps_within_the_same_budget():
 
 def test_equal_returns_give_no_update_and_an_explanation(backend, capsys):
     trainer = Trainer(Config(backend=backend, max_episode_steps=3, target_return=10, max_iterations=4))
-    before = trainer.adam.weights.clone()
+    before = trainer.stack.adam.weights.clone()
     summary = trainer.run()
-    assert torch.equal(trainer.adam.weights, before)
+    assert torch.equal(trainer.stack.adam.weights, before)
     assert (summary.solved, summary.updates, summary.elite_steps) == (False, 0, 0)
     assert [row["loss"] for row in read_metrics(summary.run_dir)] == ["0.0"] * 4
     assert "Every episode of the last batch returned 3" in capsys.readouterr().out
@@ -107,7 +106,7 @@ def test_tiny_batches_run(backend, episodes):
 
 def test_solved_needs_the_lower_confidence_bound_not_the_mean():
     # The mean is 50.5 with a standard error of 4.4, whatever the policy.
-    settings = {"env_id": "Coin-v0", "eval_every": 1, "max_iterations": 30}
+    settings = {"env_id": "Coin-v0", "eval_every": 1, "max_iterations": 30, "episodes": 8}
     unearned = train(target_return=50, **settings)
     assert unearned.solved is False
     assert max(float(row["eval_return"]) for row in read_metrics(unearned.run_dir)) > 55
@@ -126,7 +125,7 @@ def test_evaluation_takes_under_a_tenth_of_a_long_run():
 
 
 def test_evaluation_stays_rare_when_batches_reach_the_target_and_evaluations_do_not():
-    summary = train(env_id="Coin-v0", target_return=52, max_iterations=1000)
+    summary = train(env_id="Coin-v0", target_return=52, max_iterations=1000, episodes=32, group_size=0)
     assert summary.solved is False
     assert summary.eval_steps < 0.1 * summary.env_steps
 
@@ -155,18 +154,18 @@ def test_a_non_finite_value_names_the_environment_and_the_step(backend, tmp_path
     before = trainer.policy
     with pytest.raises(TrainingError, match=r"Faulty-v0 gave a non-finite observation or reward at step 5 "):
         trainer.run()
-    torch.testing.assert_close(load_policy(tmp_path).layers, before.layers, rtol=0, atol=0)
+    torch.testing.assert_close(layers_of(load_policy(tmp_path)), layers_of(before), rtol=0, atol=0)
 
 
 def test_a_non_finite_loss_stops_the_run_before_the_update(backend):
     trainer = Trainer(Config(backend=backend))
-    weights = constant_policy(trainer.plan.network, [0.0, 0.0])
-    (_, hidden_bias), (head, _) = trainer.plan.network.layers(weights[0])
+    weights = constant_policy(trainer.plan, [0.0, 0.0])
+    (_, hidden_bias), (head, _) = trainer.plan.agent.network.layers(weights[0])
     hidden_bias[:], head[:, 1] = 1e30, 1e30
-    trainer.adam = trainer.adam._replace(weights=weights)
+    trainer.stack = trainer.stack._replace(policy=weights)
     with pytest.raises(TrainingError, match="loss is not finite in iteration 1"):
         trainer.step()
-    assert trainer.adam.weights is weights and trainer.progress.iterations == 0
+    assert trainer.stack.policy is weights and trainer.stack.iterations == 0
 
 
 def test_torch_global_settings_are_neither_used_nor_changed(backend):

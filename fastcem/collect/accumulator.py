@@ -1,44 +1,67 @@
 """The per-env accumulator of collectors that advance their environments a step at a time."""
 
+from collections.abc import Iterable
+from typing import TypeAlias
+
 import torch
 from torch import Tensor
 
-from fastcem.buffer import EpisodeBuffer, ragged_range
+from fastcem.buffer import Batch, EpisodeBuffer, Layout, empty_batch, ragged_range
+
+# The numbers of some finished episodes, and the episodes, end to end.
+Finished: TypeAlias = tuple[Tensor, Batch[Tensor]]
 
 
 class EpisodeAccumulator:
-    """Gathers the episode that each copy is playing, and emits finished ones into one run of a buffer."""
+    """Gathers the episode that each copy is playing. In `held`, copy c has the rows from `starts[c]` on."""
 
-    def __init__(self, buffer: EpisodeBuffer, run: int, copies: int, time_limit: int) -> None:
-        self._buffer, self._run, self._next_row = buffer, run, 0
-        self.lengths = buffer.lengths.new_zeros(copies)
-        self._returns = buffer.returns.new_zeros(copies)
+    def __init__(self, layout: Layout, copies: int, device: torch.device, *, keep_steps: bool) -> None:
         # Steps that were not played are written past the episode's end, so that no write needs a mask.
-        self._room = time_limit + 1 if buffer.keeps_steps else 0
-        self._observations = buffer.observations.new_empty(copies * self._room, buffer.observations.shape[2])
-        self._actions = buffer.actions.new_empty(copies * self._room)
+        room = (layout.time_limit + 1 | 15) * keep_steps  # off a power of two, to spread over the cache's sets
+        self.held = empty_batch(layout, (copies * room,), (copies,), device)
+        torch.mul(torch.arange(copies, device=device), room, out=self.held.starts)
+        self.episodes = torch.zeros_like(self.held.starts)  # the number of each copy's
 
-    def add(self, copies: Tensor, observations: Tensor, actions: Tensor, rewards: Tensor, played: Tensor) -> None:
+    def begin(self, copies: Tensor, episodes: Tensor) -> None:
+        self.episodes[copies] = episodes
+        for total in (self.held.lengths, self.held.returns, self.held.scores, self.held.losses):
+            total.index_fill_(0, copies, 0)
+
+    def add(
+        self, copies: Tensor, observations: Tensor, actions: Tensor, rewards: Tensor, played: Tensor, gamma: float
+    ) -> None:
         """Record [step, copy] tensors of these copies' next steps. `played` is false after an episode's end."""
-        if self._buffer.keeps_steps:
-            steps = self.lengths[copies] + played.cumsum(0) - played.long()
-            rows = copies * self._room + steps
-            self._observations[rows] = observations
-            self._actions[rows] = actions.to(self._actions.dtype)
-        self._returns[copies] += torch.where(played, rewards, 0).sum(0)
-        self.lengths[copies] += played.sum(0)
+        held = self.held
+        steps = held.lengths[copies] + played.cumsum(0) - played.long()
+        if len(held.actions):
+            rows = held.starts[copies] + steps
+            held.observations[rows] = observations
+            held.actions[rows] = actions.to(held.actions.dtype)
+        rewards = torch.where(played, rewards, 0)
+        # In order, so that equal episodes tie exactly wherever they stand.
+        held.returns[copies] += rewards.cumsum(0)[-1]
+        held.scores[copies] += (rewards * gamma ** steps.to(rewards.dtype)).cumsum(0)[-1]
+        held.lengths[copies] += played.sum(0)
 
-    def emit(self, copies: Tensor, episodes: Tensor) -> None:
-        """Move these copies' episodes into the buffer under these numbers, and start the copies afresh."""
-        buffer, run, lengths = self._buffer, self._run, self.lengths[copies]
-        buffer.starts[run, episodes] = self._next_row + lengths.cumsum(0) - lengths
-        buffer.lengths[run, episodes] = lengths
-        buffer.returns[run, episodes] = self._returns[copies]
-        if buffer.keeps_steps:
-            sources = ragged_range(copies * self._room, lengths)
-            rows = slice(self._next_row, self._next_row + len(sources))
-            torch.index_select(self._observations, 0, sources, out=buffer.observations[run, rows])
-            torch.index_select(self._actions, 0, sources, out=buffer.actions[run, rows])
-            self._next_row = rows.stop
-        self.lengths.index_fill_(0, copies, 0)
-        self._returns.index_fill_(0, copies, 0)
+    def emit(self, copies: Tensor) -> Finished:
+        *steps, starts, lengths, returns, scores, losses = self.held
+        starts, lengths = starts[copies], lengths[copies]
+        rows = ragged_range(starts, lengths) if len(self.held.actions) else starts[:0]
+        observations, actions, slopes = (tensor.index_select(0, rows) for tensor in steps)
+        totals = returns[copies], scores[copies], losses[copies]
+        return self.episodes[copies], Batch(
+            observations, actions, slopes, lengths.cumsum(0) - lengths, lengths, *totals
+        )
+
+
+def fill(buffer: EpisodeBuffer, run: int, emitted: Iterable[Finished]) -> None:
+    """Pack finished episodes, from any device, into one run of a buffer."""
+    row = 0
+    for episodes, finished in emitted:
+        episodes, rows = episodes.to(buffer.lengths.device), slice(row, row + len(finished.actions))
+        finished = finished._replace(starts=row + finished.starts)
+        for target, source in zip(buffer.tensors[:3], finished[:3], strict=True):
+            target[run, rows] = source
+        for target, source in zip(buffer.tensors[3:], finished[3:], strict=True):
+            target[run, episodes] = source.to(target)
+        row = rows.stop

@@ -3,56 +3,79 @@
 import math
 
 import torch
-from torch import Tensor
 
+from fastcem.agent import Agent
 from fastcem.buffer import EpisodeBuffer, Layout
-from fastcem.envs import Task
-from fastcem.kernels.cuda.forward import general_outputs, shallow_outputs
+from fastcem.collect import Collector, Request
+from fastcem.envs.dynamics import Dynamics
+from fastcem.heads import Gaussian
+from fastcem.kernels.cuda.forward import general_outputs, shallow_outputs, table_outputs
 from fastcem.kernels.cuda.layers import KernelNetwork
 from fastcem.kernels.cuda.port import ported
 from fastcem.kernels.cuda.rollout import play
+from fastcem.kernels.cuda.sampling import choose, choose_reals
+from fastcem.network import Network
 
 _BLOCK = 128  # episodes to a program
 
 
-class CudaCollector:
-    layout = Layout(slopes=True, time_major=True)
-
-    def __init__(self, task: Task, network: KernelNetwork) -> None:
-        self._task, self._network = task, network
-        self._activations = 0 if network.is_shallow else sum(network.sizes) * _BLOCK
+class CudaCollector(Collector):
+    def __init__(
+        self, dynamics: Dynamics, agent: Agent, network: Network, time_limit: int, device: torch.device
+    ) -> None:
+        self.layout = Layout.of(agent, time_limit, time_major=True)
+        self._head, self._functions = agent.head, [ported(source) for source in dynamics.sources]
+        self._tables = tuple(torch.tensor(table, dtype=torch.float32, device=device) for table in dynamics.tables)
+        self._activations, self._warps = 0, 4
+        if network.indexed:
+            self._pack, self._outputs, self._sizes = network.free_tables, table_outputs, network.sizes[:1]
+            self._sizes += (network.free_outputs,)
+            return
+        shape = KernelNetwork(network, device)
+        self._pack, self._outputs, self._sizes = shape.pack, shallow_outputs, shape.sizes
+        if not shape.is_shallow:
+            self._outputs, self._activations = general_outputs, sum(shape.sizes) * _BLOCK
+        elif shape.sizes[0] + shape.sizes[-1] <= 12:
+            self._warps = 1  # a thread then has four episodes for each weight that it loads, and waits at no barrier
 
     def scratch_bytes(self, episodes: int) -> int:
         return 4 * self._activations * math.ceil(episodes / _BLOCK)
 
-    def play(
-        self, weights: Tensor, seeds: Tensor, first_serial: int, buffer: EpisodeBuffer, *, greedy: bool = False
-    ) -> None:
-        network, dynamics, (runs, episodes) = self._network, self._task.dynamics, buffer.lengths.shape
-        blocks = math.ceil(episodes / _BLOCK)
-        # In one warp, a thread has four episodes for each weight that it loads, and waits at no barrier.
-        warps = 1 if network.is_shallow and network.sizes[0] + network.sizes[-1] <= 12 else 4
+    def play(self, request: Request, buffer: EpisodeBuffer) -> None:
+        (runs, episodes), weights = buffer.lengths.shape, self._pack(request.weights)
+        blocks, (reset, observe, step) = math.ceil(episodes / _BLOCK), self._functions
         with torch.cuda.device_of(weights):
             play[blocks, runs](
-                network.pack(weights),
+                weights,
                 weights.new_empty(runs, blocks, self._activations),
-                seeds,
+                request.seeds,
+                request.holding,
+                self._tables,
                 buffer.tensors,
-                first_serial=int(first_serial),
+                first_serial=request.first_serial,
                 episode_count=episodes,
-                time_limit=self._task.time_limit,
+                time_limit=self.layout.time_limit,
                 rows=buffer.actions.shape[1],
-                greedy=int(greedy),
-                reset=ported(dynamics.reset),
-                observe=ported(dynamics.observe),
-                step=ported(dynamics.step),
-                compute_outputs=shallow_outputs if network.is_shallow else general_outputs,
-                SIZES=network.sizes,
-                WEIGHTS=network.weight_count,
+                group_size=request.group_size,
+                greedy=int(request.greedy),
+                gamma=request.gamma,
+                noise=self._head.noise,
+                reach=self._head.reach,
+                reset=reset,
+                observe=observe,
+                step=step,
+                compute_outputs=self._outputs,
+                choose=choose_reals if isinstance(self._head, Gaussian) else choose,
+                SLOPES=self.layout.slopes,
+                SIZES=self._sizes,
+                WEIGHTS=weights.shape[1],
                 ACTIVATIONS=self._activations,
                 BLOCK=_BLOCK,
-                num_warps=warps,
+                num_warps=self._warps,
                 num_stages=1,
                 maxnreg=255,  # left to itself, ptxas spills a few registers to fit more warps
                 enable_fp_fusion=True,
             )
+        if self.counts_lanes:  # a program steps until its longest episode ends
+            padded = torch.nn.functional.pad(buffer.lengths, (0, blocks * _BLOCK - episodes))
+            self.lane_steps += _BLOCK * padded.view(runs, blocks, _BLOCK).amax(2).sum()

@@ -1,14 +1,18 @@
 """The `torch` collector: plain tensor code on any device, and the reference for the kernels."""
 
+from collections.abc import Callable, Iterator
+
 import torch
 from torch import Tensor
 
 from fastcem import xp
-from fastcem.buffer import EpisodeBuffer, Layout, bytes_per_step
-from fastcem.collect.accumulator import EpisodeAccumulator
-from fastcem.envs import Task
-from fastcem.network import Network, logits_of
-from fastcem.streams import Stream, draw, open_stream
+from fastcem.agent import Agent
+from fastcem.buffer import EpisodeBuffer, Layout
+from fastcem.collect import Collector, Request
+from fastcem.collect.accumulator import EpisodeAccumulator, Finished, fill
+from fastcem.envs.dynamics import Dynamics
+from fastcem.streams import Stream, open_stream
+from fastcem.tracing import define
 from fastcem.xp import State
 
 # Looking for finished episodes makes the host wait for a GPU, so it is done only every few steps.
@@ -16,79 +20,77 @@ _STEPS_BETWEEN_LOOKS = 16
 _INDEX_BYTES = 24  # a step, while episodes are emitted
 
 
-def sample(logits: Tensor, chance: Tensor) -> Tensor:
-    """For each row, the first action at which the softmax's cumulative probability passes `chance`."""
-    # Actions go first because torch is slow along a short last axis.
-    cumulative = logits.T.contiguous().softmax(0).cumsum(0)
-    return (cumulative[:-1] <= chance * cumulative[-1]).sum(0)
-
-
-class TorchCollector:
-    layout = Layout(slopes=False, time_major=False)
-
-    def __init__(self, task: Task, network: Network, num_envs: int) -> None:
-        self._task, self._network, self._num_envs = task, network, num_envs
+class TorchCollector(Collector):
+    def __init__(self, dynamics: Dynamics, agent: Agent, time_limit: int, device: torch.device, num_envs: int) -> None:
+        self.layout = Layout.of(agent, time_limit, slopes=False)
+        self._agent, self._num_envs = agent, num_envs
+        self._reset, self._observe, self._step = (define(source, xp=xp) for source in dynamics.sources)
+        self._tables = [torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.tables]
 
     def scratch_bytes(self, episodes: int) -> int:
-        step_bytes = bytes_per_step(self._task, self.layout) + _INDEX_BYTES
-        steps = self._task.time_limit + 4 * _STEPS_BETWEEN_LOOKS
-        return min(episodes, self._num_envs) * (steps * step_bytes + 2 * 4 * max(self._network.sizes))
+        step_bytes = 2 * self.layout.bytes_per_step + _INDEX_BYTES
+        steps = self.layout.time_limit + 4 * _STEPS_BETWEEN_LOOKS
+        return min(episodes, self._num_envs) * (steps * step_bytes + 2 * 4 * max(self._agent.network.sizes[1:]))
 
-    def play(
-        self, weights: Tensor, seeds: Tensor, first_serial: int, buffer: EpisodeBuffer, *, greedy: bool = False
-    ) -> None:
-        for run in range(len(weights)):
-            self._play_run(weights[run], seeds[run], first_serial, buffer, run, greedy)
+    @torch.no_grad()
+    def play(self, request: Request, buffer: EpisodeBuffer) -> None:
+        for run in range(len(request.weights)):
+            fill(buffer, run, self._play_run(request, run, buffer.lengths.shape[1], buffer.keeps_steps))
 
-    def _play_run(
-        self, weights: Tensor, seed: Tensor, first_serial: int, buffer: EpisodeBuffer, run: int, greedy: bool
-    ) -> None:
-        reset, layers = self._task.dynamics.reset, self._network.layers(weights)
-        episode_count = buffer.lengths.shape[1]
-        started = min(self._num_envs, episode_count)
-        accumulator = EpisodeAccumulator(buffer, run, started, self._task.time_limit)
-        copies = episodes = torch.arange(started, device=weights.device)
-        state = reset(open_stream(seed, first_serial + episodes))
+    def _play_run(self, request: Request, run: int, episode_count: int, keep_steps: bool) -> Iterator[Finished]:
+        device, outputs_of = request.weights.device, self._agent.network.function(request.weights[run])
+        copies = torch.arange(min(self._num_envs, episode_count), device=device)
+        accumulator = EpisodeAccumulator(self.layout, len(copies), device, keep_steps=keep_steps)
 
+        def begin(free: Tensor, first: int) -> State:
+            episodes = torch.arange(first, first + len(free), device=device)
+            accumulator.begin(free, episodes)
+            return tuple(self._reset(_stream(request, run, episodes, request.group_size), self._tables))
+
+        state, started = begin(copies, 0), len(copies)
         while len(copies):
-            stream = None if greedy else open_stream(seed, first_serial + episodes)
-            state, ended = self._advance(layers, state, stream, accumulator, copies)
-            if not len(finished := ended.nonzero()[:, 0]):
+            state, ended = self.advance(request, run, outputs_of, state, accumulator, copies)
+            if not len(free := copies[ended]):
                 continue
-            free, going = copies[finished], (~ended).nonzero()[:, 0]
-            accumulator.emit(free, episodes[finished])
-            copies, episodes, state = copies[going], episodes[going], tuple(part[going] for part in state)
-            if count := min(len(free), episode_count - started):
-                fresh = torch.arange(started, started + count, device=weights.device)
-                fresh_state = reset(open_stream(seed, first_serial + fresh))
-                copies, episodes = torch.cat([copies, free[:count]]), torch.cat([episodes, fresh])
-                state = tuple(torch.cat(parts) for parts in zip(state, fresh_state, strict=True))
-                started += count
+            yield accumulator.emit(free)
+            going = (~ended).nonzero()[:, 0]
+            copies, state = copies[going], tuple(part[going] for part in state)
+            if len(free := free[: episode_count - started]):
+                state = tuple(torch.cat(parts) for parts in zip(state, begin(free, started), strict=True))
+                copies, started = torch.cat([copies, free]), started + len(free)
 
-    def _advance(
+    def advance(
         self,
-        layers: list[tuple[Tensor, Tensor]],
+        request: Request,
+        run: int,
+        outputs_of: Callable[[Tensor], Tensor],
         state: State,
-        stream: Stream | None,
         accumulator: EpisodeAccumulator,
         copies: Tensor,
     ) -> tuple[State, Tensor]:
-        """Take a few steps, greedy ones if there is no stream. Also says whose episodes have ended."""
-        dynamics, time_limit = self._task.dynamics, self._task.time_limit
+        """Take a few steps without waiting for the device. Also says whose episodes have ended."""
+        head, time_limit, episodes = self._agent.head, self.layout.time_limit, accumulator.episodes[copies]
         ahead = torch.arange(min(_STEPS_BETWEEN_LOOKS, time_limit), device=copies.device)
-        numbers = accumulator.lengths[copies] + ahead[:, None]  # [step, copy]
-        chances = [None] * len(ahead) if stream is None else draw(stream, numbers).float().unbind()
-        zero, steps = torch.zeros_like(state[0]), []
-        for chance in chances:
-            observation = torch.stack(dynamics.observe(state)).float().T
-            logits = logits_of(layers, observation)
-            action = logits.argmax(1) if chance is None else sample(logits, chance)
-            state, reward, terminated = dynamics.step(state, xp.real(action))
-            steps.append((observation, action, zero + reward, terminated))
+        numbers = accumulator.held.lengths[copies] + ahead[:, None]  # [step, copy]
+        self.lane_steps += numbers.numel()
+        world, steps = _stream(request, run, episodes, request.group_size), []
+        if not request.greedy:
+            stream, parts = _stream(request, run, episodes[:, None], 1), torch.arange(head.parts, device=copies.device)
+            randomness = head.randomness(stream, numbers[..., None], request.holding[run], parts).float()
+        for index, number in enumerate(numbers):
+            observation = torch.stack(self._observe(state)).float().T
+            outputs = outputs_of(observation)
+            action = head.best(outputs) if request.greedy else head.sample(outputs, randomness[index])
+            state, reward, terminated = self._step(state, xp.real(action).unbind(1), world, number, self._tables)
+            steps.append((observation, action, reward, terminated))
 
         observations, actions, rewards, terminated = (torch.stack(column) for column in zip(*steps, strict=True))
         # An observation that is not finite spoils the reward, and such a reward ends the episode.
         rewards += (0 * observations).sum(2)
         ends = terminated | (numbers + 1 >= time_limit) | ~rewards.isfinite()
-        accumulator.add(copies, observations, actions, rewards, played=ends.cumsum(0) == ends.long())
+        accumulator.add(copies, observations, actions, rewards, ends.cumsum(0) == ends.long(), request.gamma)
         return state, ends.any(0)
+
+
+def _stream(request: Request, run: int, episodes: Tensor, group_size: int) -> Stream:
+    return open_stream(request.seeds[run], request.first_serial + episodes - episodes % group_size)

@@ -2,12 +2,12 @@
 
 import math
 
+from gymnasium.spaces import Discrete
+
 from fastcem import xp
+from fastcem.envs.dynamics import Dynamics, box
 from fastcem.streams import Stream, uniform
 from fastcem.xp import State, Values
-
-FEATURES = 4
-ACTIONS = 2
 
 GRAVITY = 9.8
 POLE_MASS = 0.1
@@ -20,19 +20,14 @@ MAX_ANGLE = math.radians(12)
 
 
 def reset(stream: Stream) -> State:
-    return (
-        uniform(stream, 0, -0.05, 0.05),
-        uniform(stream, 1, -0.05, 0.05),
-        uniform(stream, 2, -0.05, 0.05),
-        uniform(stream, 3, -0.05, 0.05),
-    )
+    return tuple(uniform(stream, index, -0.05, 0.05) for index in range(4))
 
 
 def observe(state: State) -> State:
     return state
 
 
-def step(state: State, action: Values) -> tuple[State, Values, Values]:
+def step(state: State, action: Values, stream: Stream) -> tuple[State, Values, Values]:
     position, velocity, angle, spin = state
     sin, cos = xp.sin(angle), xp.cos(angle)
     force = xp.where(action == 1, FORCE, -FORCE)
@@ -49,3 +44,6 @@ def step(state: State, action: Values) -> tuple[State, Values, Values]:
 
     fell = (abs(position) > MAX_POSITION) | (abs(angle) > MAX_ANGLE)
     return (position, velocity, angle, spin), 1.0, fell
+
+
+DYNAMICS = Dynamics(reset, observe, step, box(2 * MAX_POSITION, math.inf, 2 * MAX_ANGLE, math.inf), Discrete(2))

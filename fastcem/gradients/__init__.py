@@ -1,4 +1,4 @@
-"""The loss step: the mean cross-entropy of the elites' (observation, action) pairs, and its gradient."""
+"""The loss step: the summed cross-entropy of the elites' (observation, action) pairs, and its gradient."""
 
 from typing import Protocol
 

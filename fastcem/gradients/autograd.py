@@ -1,41 +1,51 @@
-"""The loss step by autograd, on any device: the reference for the kernels."""
+"""The loss step by autograd, on any device and for any module: the reference for the kernels."""
+
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from fastcem.agent import Agent
 from fastcem.buffer import EpisodeBuffer
-from fastcem.network import Network, logits_of
 
-_INDEX_BYTES = 40  # a step, while it is gathered
+GATHER_BYTES = 48  # of indices, for each step that is gathered
+
+
+def elite_pairs(buffer: EpisodeBuffer, run: int, elite: Tensor, at_once: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """So many episodes at a time, and never a huge batch whole."""
+    return (buffer.pairs(run, episodes) for episodes in elite[run].nonzero()[:, 0].split(at_once))
+
+
+def loss_and_gradient(loss_of: Callable[..., Tensor], weights: Tensor, *data: Tensor) -> tuple[Tensor, Tensor]:
+    # The caller may have turned gradients off, and autograd cannot save tensors made that way.
+    with torch.inference_mode(False), torch.enable_grad():
+        weights = weights.clone().requires_grad_()
+        loss = loss_of(weights, *(tensor.clone() for tensor in data))
+        return loss.detach(), torch.autograd.grad(loss, weights)[0]
 
 
 class AutogradCrossEntropy:
-    def __init__(self, network: Network, time_limit: int, device: torch.device) -> None:
-        self._network, self._time_limit = network, time_limit
+    def __init__(self, agent: Agent, time_limit: int, device: torch.device) -> None:
+        self._agent, self._time_limit = agent, time_limit
         # A CPU is ten times faster on activations that stay in its cache; a GPU wants few, large launches.
-        self._chunk = 2048 if device.type == "cpu" else 2**18
-        self._gathered = 512 if device.type == "cpu" else 8192  # episodes at a time, never a huge batch whole
+        self._chunk, self._gathered = (2048, 512) if device.type == "cpu" else (2**18, 8192)
 
     def scratch_bytes(self, episodes: int) -> int:
-        sizes, steps = self._network.sizes, min(episodes, self._gathered) * self._time_limit
-        return steps * (4 * sizes[0] + _INDEX_BYTES) + min(steps, self._chunk) * 3 * 4 * sum(sizes)
+        steps, widths = min(episodes, self._gathered) * self._time_limit, sum(self._agent.network.sizes)
+        return steps * (4 * self._agent.features.columns + GATHER_BYTES) + min(steps, self._chunk) * 3 * 4 * widths
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
         losses, gradients = torch.zeros_like(weights[:, 0]), torch.zeros_like(weights)
         for run in range(len(weights)):
-            for episodes in elite[run].nonzero()[:, 0].split(self._gathered):
-                observations, actions = buffer.pairs(run, episodes)
-                for chunk in zip(observations.split(self._chunk), actions.split(self._chunk), strict=True):
-                    loss, gradient = self._summed(weights[run], *chunk)
+            for observations, actions in elite_pairs(buffer, run, elite, self._gathered):
+                for first in range(0, len(actions), self._chunk):
+                    rows = slice(first, first + self._chunk)
+                    loss, gradient = loss_and_gradient(
+                        self._summed_loss, weights[run], observations[rows], actions[rows]
+                    )
                     losses[run] += loss
                     gradients[run] += gradient
-        steps = (buffer.lengths * elite).sum(1).clamp(min=1)
-        return losses / steps, gradients / steps[:, None]
+        return losses, gradients
 
-    def _summed(self, weights: Tensor, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        # The caller may have turned gradients off, and autograd cannot save tensors made that way.
-        with torch.inference_mode(False), torch.enable_grad():
-            weights, observations, actions = weights.clone().requires_grad_(), observations.clone(), actions.clone()
-            loss = cross_entropy(logits_of(self._network.layers(weights), observations), actions, reduction="sum")
-            return loss.detach(), torch.autograd.grad(loss, weights)[0]
+    def _summed_loss(self, weights: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
+        return self._agent.head.summed_loss(self._agent.network.function(weights)(observations), actions)

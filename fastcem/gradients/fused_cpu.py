@@ -23,21 +23,21 @@ def _chunk_count(episodes: int, weight_count: int) -> int:
 class CpuCrossEntropy:
     def __init__(self, network: Network, workers: Workers) -> None:
         self._network, self._workers = network, workers
-        self._way = shallow.SHALLOW if shallow.applies_to(network.sizes) else backprop.GENERAL
-        self._kernel = gradient_kernel(self._way, network.sizes[0], network.sizes[-1])
+        self._way = shallow.SHALLOW if shallow.applies_to(network) else backprop.GENERAL
+        self._kernel = gradient_kernel(self._way, network.sizes[0], network.free_outputs)
         self._sizes = np.array(network.sizes)
         self._memory: dict[int, tuple[Any, ...]] = {}
 
     def _memory_of(self, thread: int) -> tuple[Any, ...]:
         if thread not in self._memory:
-            sizes, way = self._network.sizes, self._way
-            block = Block.zeros(sizes, way.samples)
-            self._memory[thread] = Layers.zeros(sizes), Layers.zeros(sizes), block, way.allocate(sizes)
+            network, way = self._network, self._way
+            block = Block.zeros(network, way.samples)
+            self._memory[thread] = Layers.zeros(network), Layers.zeros(network), block, way.allocate(network.sizes)
         return self._memory[thread]
 
     def scratch_bytes(self, episodes: int) -> int:
         chunks = _chunk_count(episodes, self._network.weight_count)
-        per_thread = 3 * Layers.bytes_for(self._network.sizes)
+        per_thread = 3 * Layers.bytes_for(self._network)
         return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
@@ -45,14 +45,11 @@ class CpuCrossEntropy:
         (runs, episodes), weight_count = chosen.shape, self._network.weight_count
         chunks = _chunk_count(episodes, weight_count)
         gradients = np.empty((runs, chunks, weight_count), np.float32)
-        steps = np.vecdot(batch.lengths, chosen)
         arguments = (weights.numpy(), self._sizes, batch, chosen, gradients)
         self._workers.run(
             lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
             runs,
             most_threads=runs * chunks,
-            multiply_adds=sum(steps.tolist()) * weight_count,
+            multiply_adds=int(np.vdot(batch.lengths, chosen)) * weight_count,
         )
-        steps = np.maximum(steps, 1)
-        gradient = gradients.sum(1) / steps.astype(np.float32)[:, None]
-        return torch.from_numpy((batch.losses * chosen).sum(1) / steps), torch.from_numpy(gradient)
+        return torch.from_numpy((batch.losses * chosen).sum(1)), torch.from_numpy(gradients.sum(1))

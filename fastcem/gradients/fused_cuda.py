@@ -56,5 +56,4 @@ class CudaCrossEntropy:
                 maxnreg=255,
                 enable_fp_fusion=True,
             )
-        steps = ends[:, -1].clamp(min=1)
-        return (buffer.losses * elite).sum(1) / steps, network.unpack_gradient(gradients.sum(1)) / steps[:, None]
+        return (buffer.losses * elite).sum(1), network.unpack_gradient(gradients.sum(1))

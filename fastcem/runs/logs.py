@@ -1,41 +1,95 @@
 """`metrics.csv` and the TensorBoard events."""
 
+import math
 import struct
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 
-from fastcem.progress import Progress
-from fastcem.runs.folder import EVENTS_PREFIX, METRICS
+from fastcem.progress import PerRun
+from fastcem.runs.folder import EVENTS_PREFIX, METRICS, write_whole
+from fastcem.stack import Stack
 
-_COLUMNS = "iteration,env_steps,loss,reward_mean,reward_bound,elites,eval_return,seconds"
+
+class Row(NamedTuple):
+    """Of `metrics.csv`."""
+
+    iteration: int
+    env_steps: float
+    loss: float
+    reward_mean: float
+    reward_bound: float
+    elites: float
+    eval_return: float  # NaN if there was no evaluation
+    seconds: float
+
+    @classmethod
+    def of(cls, stack: Stack, eval_returns: PerRun | None, seconds: float) -> "Row":
+        """For a stack of one."""
+        figures = [getattr(stack.progress, name).item() for name in cls._fields[1:-2]]
+        return cls._make(
+            [stack.iterations, *figures, math.nan if eval_returns is None else eval_returns.item(), seconds]
+        )
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.env_steps / self.seconds if self.seconds else 0
+
+    def as_line(self) -> str:
+        return (
+            f"{self.iteration:.0f},{self.env_steps:.0f},{self.loss},{self.reward_mean},{self.reward_bound},"
+            f"{self.elites:.0f},{'' if math.isnan(self.eval_return) else self.eval_return},{self.seconds:.6f}\n"
+        )
+
+
+def metrics_up_to(folder: Path, iteration: int) -> str:
+    """The header, and the rows so far without any that a killed run wrote after its checkpoint."""
+    path, kept = folder / METRICS, [",".join(Row._fields)]
+    if iteration and path.exists():
+        *lines, _ = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")  # the last is empty or cut short
+        kept += [
+            line for line in lines if not (first := line.partition(",")[0]).isdecimal() or int(first) <= iteration
+        ][1:]
+    return "\n".join(kept) + "\n"
+
+
+def _events_up_to(records: bytes, iteration: int) -> bytes:
+    start = 0
+    while (stop := start + 16 + int.from_bytes(records[start : start + 8], "little")) <= len(records):
+        data = records[start + 12 : stop - 4]
+        if _checksum(data) != records[stop - 4 : stop]:
+            break
+        event = Event.FromString(data)
+        if event.step > iteration and event.summary.value[0].tag == "loss":
+            break
+        start = stop
+    return records[:start]
 
 
 class Logs:
-    def __init__(self, folder: Path) -> None:
-        self._metrics = (folder / METRICS).open("x", encoding="utf-8", newline="")
-        self._metrics.write(f"{_COLUMNS}\n")
-        self._events = (folder / f"{EVENTS_PREFIX}.{int(time.time())}.fastcem").open("xb")
-        self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+    def __init__(self, folder: Path, iteration: int) -> None:
+        """Go on after this iteration."""
+        write_whole(folder / METRICS, metrics_up_to(folder, iteration).encode())
+        self._metrics = (folder / METRICS).open("a", encoding="utf-8", newline="")
+        new_path = folder / f"{EVENTS_PREFIX}.{int(time.time())}.fastcem"
+        path = min(folder.glob(f"{EVENTS_PREFIX}.*.fastcem"), default=new_path)
+        write_whole(path, earlier := _events_up_to(path.read_bytes(), iteration) if path.exists() else b"")
+        self._events = path.open("ab")
+        if not earlier:
+            self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
-    def write(self, progress: Progress, eval_return: float | None, seconds: float, steps_per_second: float) -> None:
-        self._metrics.write(
-            f"{progress.iterations},{progress.env_steps},{progress.loss},{progress.reward_mean},"
-            f"{progress.reward_bound},{progress.elites},{'' if eval_return is None else eval_return},{seconds:.6f}\n"
-        )
-        by_iteration = {
-            "loss": progress.loss,
-            "reward_mean": progress.reward_mean,
-            "reward_bound": progress.reward_bound,
-        }
-        if eval_return is not None:
-            by_iteration["eval_return"] = eval_return
-        self._write_scalars(progress.iterations, by_iteration)
+    def write(self, row: Row) -> None:
+        self._metrics.write(row.as_line())
+        by_iteration = {"loss": row.loss, "reward_mean": row.reward_mean, "reward_bound": row.reward_bound}
+        if not math.isnan(row.eval_return):
+            by_iteration["eval_return"] = row.eval_return
+        self._write_scalars(row.iteration, by_iteration)
         # CleanRL's names and axis, so that the curves overlay.
-        by_step = {"charts/episodic_return": progress.reward_mean, "charts/SPS": steps_per_second}
-        self._write_scalars(progress.env_steps, by_step)
+        by_step = {"charts/episodic_return": row.reward_mean, "charts/SPS": row.steps_per_second}
+        self._write_scalars(int(row.env_steps), by_step)
 
     def flush(self) -> None:
         self._metrics.flush()

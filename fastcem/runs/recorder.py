@@ -1,90 +1,137 @@
 """Keeps the record of a run, on disk and on screen, however the run ends."""
 
-from dataclasses import asdict
+import math
+import time
+from contextlib import ExitStack
+from pathlib import Path
 from types import TracebackType
+from typing import Protocol
 
-from fastcem.adam import Adam
-from fastcem.evaluation import Evaluator
+from fastcem.errors import InputError, RunsFailed
 from fastcem.plan import Plan
-from fastcem.progress import Progress
-from fastcem.referee import StopReason, Verdict
-from fastcem.runs.checkpoint import save_checkpoint
+from fastcem.progress import PerRun
+from fastcem.referee import Stop, Verdict
+from fastcem.runs import folder as files
+from fastcem.runs.checkpoint import Checkpoint, checkpoint_writer
 from fastcem.runs.display import Display
-from fastcem.runs.folder import CONFIG, SUMMARY, as_json, create_run_folder, write_whole
-from fastcem.runs.logs import Logs
+from fastcem.runs.logs import Logs, Row
 from fastcem.runs.summary import Summary
+from fastcem.stack import Stack
 from fastcem.stopwatch import Stopwatch
 
-_FLUSH_SECONDS = 1
-_CHECKPOINT_SECONDS = 10
+# Saves are at least a second apart, and take about a hundredth of the time at most.
+_SECONDS_BETWEEN_SAVES = 1
+_TRAINING_PER_SAVING = 100
 
 
-class Recorder:
-    """A context manager. If its block raises, it still saves the last iteration that was logged."""
+class Recorder(Protocol):
+    stopwatch: Stopwatch
 
-    def __init__(self, plan: Plan, evaluator: Evaluator, stopwatch: Stopwatch, adam: Adam, progress: Progress) -> None:
-        self._plan, self._evaluator, self._stopwatch = plan, evaluator, stopwatch
-        self._latest = adam, progress
-        self._display = Display(plan)
-        self._flushed_at = self._saved_at = 0.0
-        self._finished = False
+    def log(self, stack: Stack, verdict: Verdict) -> None: ...
 
-    def __enter__(self) -> "Recorder":
-        self._folder = create_run_folder(self._plan)
-        try:
-            self._display.introduce()
-            self._plan.load_kernels(self._display.announce_compilation)
-        except BaseException:
-            (self._folder / CONFIG).unlink()  # nothing was trained, so the folder stays free for another try
-            raise
-        self._logs = Logs(self._folder)
-        self._display.open()
-        return self
+    def finish(self, stack: Stack, stops: PerRun, eval_returns: PerRun) -> None: ...
+
+    def fail(self, stack: Stack, failure: RunsFailed) -> None: ...
+
+
+def next_save(seconds: float, seconds_saving: float) -> float:
+    return seconds + max(_SECONDS_BETWEEN_SAVES, _TRAINING_PER_SAVING * seconds_saving)
+
+
+def _steps_of(stack: Stack) -> float:
+    return float(stack.progress.env_steps[0] + stack.judged.eval_steps[0])
+
+
+class RunRecorder:
+    """A context manager. If its block raises, it still saves the last iteration that was logged.
+
+    Only the first rank writes and prints.
+    """
+
+    summary: Summary
+
+    def __init__(self, plan: Plan, stack: Stack, stopwatch: Stopwatch) -> None:
+        self._plan, self.latest, self.stopwatch = plan, stack, stopwatch
+        self._display, self._writes = Display(plan), plan.team.rank == 0
+        self._save_at = next_save(stopwatch.seconds, 0)
+        self._ending: tuple[Stop, float] | None = None
+
+    def __enter__(self) -> None:
+        plan = self._plan
+        with ExitStack() as cleanup:
+            self._folder = plan.team.from_first(self._open_folder(cleanup) if self._writes else Path())
+            try:
+                self._display.introduce(self.latest.iterations)
+                plan.load_kernels(self._display.announce_compilation)
+            except BaseException:
+                if self._writes and not plan.config.resume:
+                    (self._folder / files.CONFIG).unlink()  # nothing was trained, so it stays free for another try
+                raise
+            if self._writes:
+                files.record_provenance(self._folder)
+                files.write_whole(self._folder / files.CONFIG, files.as_json(files.settings_of(plan)))
+                (self._folder / files.SUMMARY).unlink(missing_ok=True)
+                self._logs = Logs(self._folder, self.latest.iterations)
+                cleanup.callback(self._logs.close)
+                self._save(self.stopwatch.seconds, solved=False)
+                if plan.profile:
+                    self._earlier_steps, plan.backend.collector.lane_steps = _steps_of(self.latest), 0
+                    plan.backend.collector.counts_lanes = True
+                    plan.profile.start()
+            self._display.open()
+            self._cleanup = cleanup.pop_all()
+        self.stopwatch.__enter__()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if not self._finished:
-            self.finish("interrupted" if isinstance(error, KeyboardInterrupt) else "failed", None)
+        self.stopwatch.__exit__()
+        plan, stack, seconds = self._plan, self.latest, self.stopwatch.seconds
+        stop, eval_return = self._ending or (Stop.interrupted if kind is KeyboardInterrupt else Stop.failed, math.nan)
+        self.summary = summary = Summary.of(plan, stack, 0, stop, eval_return, seconds, self._folder)
+        with self._cleanup:
+            self._display.close(Row.of(stack, None, seconds))
+            if not self._writes:
+                return
+            self._save(seconds, solved=stop == Stop.solved)  # first, as the thing most worth keeping
+            files.write_whole(self._folder / files.SUMMARY, summary.as_json())
+            if plan.profile:
+                useful = (_steps_of(stack) - self._earlier_steps) / plan.team.size
+                useful_lanes = useful / max(int(plan.backend.collector.lane_steps), 1)
+                report = plan.profile.finish(self._folder / "trace.json", useful_lanes)
+                files.write_whole(self._folder / "profile.json", files.as_json(report))
+                self._display.show_profile(report)
+        self._display.conclude(summary, Row.of(stack, None, seconds))
 
-    def log(self, adam: Adam, progress: Progress, verdict: Verdict) -> None:
-        self._latest = adam, progress
-        seconds = self._stopwatch.seconds
-        speed = progress.env_steps / seconds
-        self._logs.write(progress, verdict.evaluation.mean if verdict.evaluation else None, seconds, speed)
-        self._display.update(progress, seconds, speed, verdict.budget_spent)
-        if seconds - self._flushed_at >= _FLUSH_SECONDS:
-            self._logs.flush()
-            self._flushed_at = seconds
-            if seconds - self._saved_at >= _CHECKPOINT_SECONDS:
-                self._save(seconds)
+    def log(self, stack: Stack, verdict: Verdict) -> None:
+        if not self._writes:
+            self.latest = stack
+            return
+        row = Row.of(stack, verdict.eval_returns, seconds := self.stopwatch.seconds)
+        self._logs.write(row)
+        self.latest = stack  # only now, so that a checkpoint is never ahead of the logs
+        self._display.update(row, verdict.budget_spent)
+        if seconds >= self._save_at:
+            began = time.perf_counter()
+            self._save(seconds, solved=False)
+            self._save_at = next_save(seconds, time.perf_counter() - began)
 
-    def finish(self, stop_reason: StopReason, eval_return: float | None) -> Summary:
-        plan, (_, progress), seconds = self._plan, self._latest, self._stopwatch.seconds
-        summary = Summary(
-            solved=None if plan.target is None else stop_reason == "solved",
-            stop_reason=stop_reason,
-            iterations=progress.iterations,
-            env_steps=progress.env_steps,
-            train_seconds=seconds,
-            steps_per_second=progress.env_steps / seconds if seconds else 0,
-            eval_return=eval_return,
-            updates=progress.updates,
-            elite_steps=progress.elite_steps,
-            eval_steps=self._evaluator.steps,
-            backend=plan.backend.name,
-            device=str(plan.backend.device),
-            run_dir=self._folder,
-        )
-        saved_summary = {name: value for name, value in asdict(summary).items() if name != "run_dir"}
-        try:
-            self._save(seconds)  # first, as the thing most worth keeping
-            write_whole(self._folder / SUMMARY, as_json(saved_summary))
-            self._finished = True
-        finally:
-            self._logs.close()
-            self._display.close(progress, summary.steps_per_second)
-        self._display.conclude(summary, progress)
-        return summary
+    def finish(self, stack: Stack, stops: PerRun, eval_returns: PerRun) -> None:
+        self.latest, self._ending = stack, (Stop(stops[0]), float(eval_returns[0]))
 
-    def _save(self, seconds: float) -> None:
-        save_checkpoint(self._folder, self._plan, *self._latest, self._evaluator, seconds)
-        self._saved_at = seconds
+    def fail(self, stack: Stack, failure: RunsFailed) -> None:
+        raise failure
+
+    def _open_folder(self, cleanup: ExitStack) -> Path:
+        plan = self._plan
+        if not plan.config.resume:
+            folder = files.create_folder(plan.config.run_dir, plan.task.name, plan.seed, files.settings_of(plan))
+            cleanup.callback(files.lock(folder).release)
+            return folder
+        cleanup.callback(files.lock(folder := Path(plan.config.resume)).release)
+        if Checkpoint.load(folder).contents["iterations"] > self.latest.iterations:
+            raise InputError(f"Another process has trained {str(folder)!r} further since it was read. Resume it anew.")
+        return folder
+
+    def _save(self, seconds: float, *, solved: bool) -> None:
+        self._logs.flush()
+        contents = checkpoint_writer(self._plan, self.latest, seconds)(0, files.settings_of(self._plan), solved)
+        files.write_whole(self._folder / files.CHECKPOINT, contents, durable=self.latest.iterations > 0)

@@ -1,15 +1,19 @@
 """How a run ended: what `Trainer.run` returns and `summary.json` holds."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastcem.referee import StopReason
+from fastcem.plan import Plan
+from fastcem.referee import Stop
+from fastcem.runs.folder import as_json
+from fastcem.stack import Stack
 
 
 @dataclass(frozen=True)
 class Summary:
     solved: bool | None  # None when there is no target
-    stop_reason: StopReason
+    stop_reason: str  # the name of a `Stop`
     iterations: int
     env_steps: int  # of the episodes in training batches
     train_seconds: float  # with logging and evaluation, without imports and compilation
@@ -21,3 +25,27 @@ class Summary:
     backend: str
     device: str
     run_dir: Path
+
+    @classmethod
+    def of(
+        cls, plan: Plan, stack: Stack, run: int, stop: Stop, eval_return: float, seconds: float, folder: Path
+    ) -> "Summary":
+        env_steps = int(stack.progress.env_steps[run])
+        return cls(
+            solved=None if plan.target is None else stop == Stop.solved,
+            stop_reason=stop.name,
+            iterations=stack.iterations,
+            env_steps=env_steps,
+            train_seconds=seconds,
+            steps_per_second=env_steps / seconds if seconds else 0,
+            eval_return=None if math.isnan(eval_return) else eval_return,
+            updates=int(stack.progress.updates[run]),
+            elite_steps=int(stack.progress.elite_steps[run]),
+            eval_steps=int(stack.judged.eval_steps[run]),
+            backend=plan.backend.name,
+            device=str(plan.backend.device),
+            run_dir=folder,
+        )
+
+    def as_json(self) -> bytes:
+        return as_json({name: value for name, value in vars(self).items() if name != "run_dir"})

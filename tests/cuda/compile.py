@@ -1,6 +1,6 @@
 """Compiles the kernels through the real launch code with no GPU, and prints ptxas's register and spill report.
 
-python -m tests.cuda.compile 90 CartPole-v1 128 64x64
+python -m tests.cuda.compile 90 CartPole-v1=128 Pendulum-v1=64x64
 """
 
 import sys
@@ -12,10 +12,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import tests.probes  # noqa: F401 (registers them)
-from fastcem.backends import triton_backend
+from fastcem import Config
+from fastcem.agent import Agent
+from fastcem.backends import Choice, build_backend
 from fastcem.buffer import EpisodeBuffer
-from fastcem.envs import find_task
-from fastcem.network import Network
+from fastcem.collect import Request
+from fastcem.envs.lookup import find_task
 
 # Bytes that a block may have, from the technical specifications in NVIDIA's CUDA programming guide.
 SHARED_MEMORY = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}
@@ -41,24 +43,24 @@ def absent_card(capability):
     )
 
 
-def launch_all(task, network):
+def launch_all(task, agent):
     """As in loading, training and evaluating, with the 0, 1 and 16 that Triton likes to compile anew for."""
-    backend = triton_backend(task, network, device := torch.device("meta"))
+    backend = build_backend(Choice("fused", torch.device("meta"), "triton"), Config(), task, agent, 1)
     for runs, episodes, serial, training in [(0, 1, 0, True), (1, 2**23, 1, True), (2, 131, 2**60, False)]:
-        buffer = EpisodeBuffer.empty(task, runs, episodes, device, backend.collector.layout, keep_steps=training)
-        weights = buffer.observations.new_empty(runs, network.weight_count)
-        backend.collector.play(weights, buffer.lengths.new_empty(runs), serial, buffer, greedy=not training)
-        if training:
+        buffer = EpisodeBuffer.empty(backend.collector.layout, runs, episodes, backend.device, keep_steps=training)
+        weights, seeds = buffer.observations.new_empty(runs, agent.network.weight_count), buffer.lengths.new_empty(runs)
+        backend.collector.play(Request(weights, seeds, seeds, serial, 1 + 15 * runs, greedy=not training), buffer)
+        if training and agent.slopes:
             backend.cross_entropy(weights, buffer, buffer.lengths > 0)
 
 
 if __name__ == "__main__":
-    capability, env_id, *shapes = sys.argv[1:]
+    capability, *cases = sys.argv[1:]
     triton.runtime.driver.set_active(absent_card(int(capability)))
     triton.knobs.nvidia.dump_ptxas_log = True
-    task = find_task(env_id)
     with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
-        for shape in shapes:
-            network = Network((task.dynamics.FEATURES, *map(int, shape.split("x")), task.dynamics.ACTIONS))
-            print(f"== {network}")
-            launch_all(task, network)
+        for env_id, shape in (case.split("=") for case in cases):
+            task = find_task(Config(env_id=env_id))
+            agent = Agent.of(task.observation_space, task.action_space, tuple(map(int, shape.split("x"))), 0.5)
+            print(f"== {env_id} {agent.network}")
+            launch_all(task, agent)

@@ -1,6 +1,7 @@
 """These tests run the Triton kernels on a GPU if there is one, and otherwise in Triton's interpreter."""
 
 import os
+from dataclasses import replace
 
 import pytest
 import torch
@@ -21,10 +22,9 @@ def place_kernels(monkeypatch):
     """Makes `device="cuda"` build the Triton back end on another device. All else is the product's own code."""
 
     def place(device):
-        def build(choice, config, task, network, episodes):
-            if choice.device.type == "cpu":
-                return backends.build_backend(choice, config, task, network, episodes)
-            return backends.triton_backend(task, network, torch.device(device))
+        def build(choice, *arguments):
+            placed = choice.device if choice.device.type == "cpu" else torch.device(device)
+            return backends.build_backend(replace(choice, device=placed), *arguments)
 
         monkeypatch.setattr(backends, "find_device", torch.device)
         monkeypatch.setattr(backends, "why_no_kernels", lambda device: None)

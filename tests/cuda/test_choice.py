@@ -5,6 +5,7 @@ import torch
 
 from fastcem import Config, InputError, backends, devices
 from fastcem.backends import choose_backend
+from fastcem.envs.lookup import find_task
 from tests.support import plan_for
 
 
@@ -15,11 +16,11 @@ def named_devices_exist(monkeypatch):
 
 @pytest.mark.usefixtures("named_devices_exist")
 def test_without_kernels_auto_says_why_it_takes_torch_and_fused_is_refused():
-    choice = choose_backend(Config(device="mps"))
+    choice = choose_backend(Config(device="mps"), find_task(Config()))
     assert (choice.name, choice.device.type) == ("torch", "mps") and "NVIDIA" in choice.note
-    assert choose_backend(Config(device="auto", backend="fused")).device.type == "cpu"
+    assert choose_backend(Config(device="auto", backend="fused"), find_task(Config())).device.type == "cpu"
     with pytest.raises(InputError, match=r"cannot run on mps.*Use --backend torch"):
-        choose_backend(Config(device="mps", backend="fused"))
+        choose_backend(Config(device="mps", backend="fused"), find_task(Config()))
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="Triton starts here")

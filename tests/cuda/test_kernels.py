@@ -5,9 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box, MultiDiscrete
 
 from fastcem import Config, Trainer, load_policy
-from tests.support import all_pairs, autograd_reference, constant_policy, plan_for, play, train
+from fastcem.streams import HOLD
+from tests.probes.plain import Echo
+from tests.support import all_pairs, assert_right_gradient, constant_policy, plan_for, play, train
+from tests.test_dynamics import STATES, assert_steps_match
 
 on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -19,6 +23,11 @@ SHAPES = [
     ("Spinner-v0", [7], 45),
     ("Spinner-v0", [3, 34, 2], 7),
     ("Coin-v0", [133], 3),
+    ("Drone-v0", [3], 5),
+    ("Ladder-v0", [3], 9),
+    *((env_id, [4], 6) for env_id in ("Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")),
+    ("FrozenLake-v1", [4], 33),
+    ("Taxi-v4", [4], 9),
     *(
         pytest.param(env_id, hidden, 1001, marks=on_a_gpu)
         for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0")
@@ -34,20 +43,27 @@ def on_cpu(tensors):
 
 @pytest.mark.parametrize(("env_id", "hidden", "episodes"), SHAPES)
 def test_kernels_match_torch(cuda, env_id, hidden, episodes):
-    settings = {"env_id": env_id, "hidden": hidden, "episodes": episodes, "max_episode_steps": 13}
+    settings = {
+        "env_id": env_id,
+        "hidden": hidden,
+        "episodes": episodes,
+        "max_episode_steps": 13 if episodes > 9 else 6,
+    }
     fused, plain = plan_for(**settings, **cuda), plan_for(**settings, backend="torch")
-    weights = 2 * fused.network.initial_weights(torch.tensor([episodes]))
-    for greedy in (True, False):
-        (placed, ours), (_, theirs) = (play(plan, weights, (9,), 10**12, greedy) for plan in (fused, plain))
+    weights = 2 * fused.agent.network.initial_weights(torch.tensor([episodes]))
+    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "holding": HOLD}):
+        (placed, ours), (_, theirs) = (play(plan, weights, (9,), 10**12, **options) for plan in (fused, plain))
         assert torch.equal(ours.lengths.cpu(), theirs.lengths)
         torch.testing.assert_close(on_cpu(all_pairs(ours)), list(all_pairs(theirs)), rtol=0, atol=1e-4)
-        torch.testing.assert_close(ours.returns.cpu(), theirs.returns, rtol=0, atol=1e-3)
+        totals = on_cpu([ours.returns, ours.scores])
+        torch.testing.assert_close(totals, [theirs.returns, theirs.scores], rtol=0, atol=1e-3)
+    assert_right_gradient(fused, placed, ours)
 
-    elite = torch.arange(episodes, device=placed.device)[None] % 3 != 1
-    expected_loss, expected = autograd_reference(fused.network, weights[0], *on_cpu(ours.pairs(0, elite[0])))
-    loss, gradient = fused.backend.cross_entropy(placed, ours, elite)
-    assert float(loss) == pytest.approx(expected_loss, rel=1e-5, abs=1e-6)
-    torch.testing.assert_close(gradient[0].cpu().double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
+
+def test_an_external_environment_feeds_the_gradient_kernel(cuda):
+    plan = plan_for(Echo.maker(Box(-1, 1, (3,)), MultiDiscrete([2, 3])), hidden=[6], episodes=9, device="cuda")
+    assert type(plan.backend.cross_entropy).__name__ == "CudaCrossEntropy"
+    assert_right_gradient(plan, *play(plan))
 
 
 @pytest.mark.parametrize("hidden", [[5], [5, 5]])
@@ -67,9 +83,9 @@ def test_a_run_in_a_stack_is_the_run_alone(cuda, hidden):
 @pytest.mark.parametrize("logits", [[1e4, -1e4, 0], [-1e4, 1e4, 0], [-1e4, 0, 1e4]])
 def test_huge_logits_give_valid_actions_and_a_finite_loss(cuda, logits):
     plan = plan_for(env_id="Coin-v0", hidden=[4], episodes=9, max_episode_steps=2, **cuda)
-    weights, buffer = play(plan, constant_policy(plan.network, logits))
+    weights, buffer = play(plan, constant_policy(plan, logits))
     loss, gradient = plan.backend.cross_entropy(weights, buffer, buffer.lengths > 0)
-    assert set(all_pairs(buffer)[1].tolist()) == {np.argmax(logits)}
+    assert set(all_pairs(buffer)[1].flatten().tolist()) == {np.argmax(logits)}
     assert float(loss) == 0 and not gradient.any()
 
 
@@ -124,4 +140,9 @@ def test_equal_seeds_give_equal_bits(hidden):
     trainers = [Trainer(Config(device="cuda", backend="fused", hidden=hidden)) for _ in range(2)]
     for trainer in trainers * 5:
         trainer.step()
-    assert torch.equal(trainers[0].adam.weights, trainers[1].adam.weights)
+    assert torch.equal(trainers[0].stack.adam.weights, trainers[1].stack.adam.weights)
+
+
+@pytest.mark.parametrize("env_id", STATES)
+def test_steps_match_gymnasiums_within_float32(cuda, env_id, monkeypatch):
+    assert_steps_match(env_id, monkeypatch, 128, 5e-3 if env_id == "Acrobot-v1" else 1e-4, **cuda)

@@ -6,9 +6,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fastcem import Config, Trainer
-from fastcem.buffer import EpisodeBuffer
+from fastcem.collect import Request
 from fastcem.collect.accumulator import EpisodeAccumulator
-from fastcem.streams import open_stream
+from fastcem.stack import Stack
 from tests.support import plan_for
 
 
@@ -20,21 +20,23 @@ class Watcher(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         options = options or {}
         tensors = [leaf for leaf in tree_leaves((arguments, options)) if torch.is_tensor(leaf) and leaf.ndim]
-        assert {tensor.device.type for tensor in tensors} <= {"meta"}, function
+        is_upload = options.get("non_blocking") or function is torch.ops.aten.lift_fresh.default
+        on_host = {tensor.device.type for tensor in tensors} == {"cpu"} and "detach" in str(function)
+        assert is_upload or on_host or {tensor.device.type for tensor in tensors} <= {"meta"}, function
         if function is torch.ops.aten._to_copy.default and options.get("device") == torch.device("cpu"):
             self.waits += 1
             return torch.ones(arguments[0].shape, dtype=arguments[0].dtype)
         return function(*arguments, **options)
 
 
-@pytest.mark.parametrize("hidden", [[128], [64, 64]])
-def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, hidden):
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
+def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, env_id):
     from triton.runtime import KernelInterface
 
     launches = []
     monkeypatch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *arguments, **_: launches.append(arguments))
     place_kernels("meta")
-    trainer = Trainer(Config(device="cuda", hidden=hidden, episodes=1000, quiet=True))
+    trainer = Trainer(Config(device="cuda", env_id=env_id, episodes=1000, quiet=True))
     with Watcher() as watcher:
         for _ in range(3):
             trainer.step()
@@ -42,16 +44,14 @@ def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, hidden):
     assert all(leaf.is_meta for leaf in tree_leaves(launches))
 
 
-def test_the_torch_back_end_takes_its_steps_without_waiting():
-    plan = plan_for(backend="torch")
-    buffer = EpisodeBuffer.empty(
-        plan.task, 1, 100, torch.device("meta"), plan.backend.collector.layout, keep_steps=True
-    )
-    layers = plan.network.layers(buffer.observations.new_empty(plan.network.weight_count))
-    copies = torch.arange(100, device="meta")
-    stream, accumulator = open_stream(copies[0], copies), EpisodeAccumulator(buffer, 0, 100, 500)
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "Taxi-v4"])
+def test_the_torch_back_end_takes_its_steps_without_waiting(place_kernels, env_id):
+    place_kernels("meta")
+    plan = plan_for(env_id=env_id, backend="torch", device="cuda")
+    collector, stack, copies = plan.backend.collector, Stack.start(plan), torch.arange(100, device="meta")
+    accumulator = EpisodeAccumulator(collector.layout, 100, copies.device, keep_steps=True)
+    state, outputs_of = (copies.double(),) * 4, plan.agent.network.function(stack.policy[0])
     with Watcher() as watcher:
-        _, ended = plan.backend.collector._advance(
-            layers, plan.task.dynamics.reset(stream), stream, accumulator, copies
-        )
+        request = Request(stack.policy, stack.seeds, stack.seeds, 0, 8)
+        _, ended = collector.advance(request, 0, outputs_of, state, accumulator, copies)
     assert watcher.waits == 0 and ended.is_meta

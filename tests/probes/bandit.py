@@ -2,9 +2,6 @@
 
 from fastcem.streams import uniform
 
-FEATURES = 2
-ACTIONS = 300
-
 
 def reset(stream):
     return uniform(stream, 0, -1.0, 1.0), uniform(stream, 1, -1.0, 1.0)
@@ -14,5 +11,5 @@ def observe(state):
     return state
 
 
-def step(state, action):
+def step(state, action, stream):
     return state, action, action < 200

@@ -3,9 +3,6 @@
 from fastcem import xp
 from fastcem.streams import uniform
 
-FEATURES = 1
-ACTIONS = 3
-
 
 def reset(stream):
     flip = uniform(stream, 0, 0.0, 1.0)
@@ -16,6 +13,6 @@ def observe(state):
     return (state[0],)
 
 
-def step(state, action):
+def step(state, action, stream):
     age, lifetime = state
     return (age + 1, lifetime), 1.0, age + 1 >= lifetime

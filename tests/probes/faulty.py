@@ -5,9 +5,6 @@ import math
 from fastcem import xp
 from fastcem.streams import uniform
 
-FEATURES = 3
-ACTIONS = 2
-
 
 def reset(stream):
     fault = uniform(stream, 0, 0.0, 3.0)
@@ -19,7 +16,7 @@ def observe(state):
     return fault, step_number, xp.where((step_number == 5) & (fault < 1), math.nan, 0.5)
 
 
-def step(state, action):
+def step(state, action, stream):
     step_number, fault = state
     reward = xp.where((step_number == 5) & (fault > 2), math.inf, action)
     return (step_number + 1, fault), reward, step_number < 0

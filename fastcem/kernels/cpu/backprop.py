@@ -35,15 +35,15 @@ class Scratch(NamedTuple):
 
 @helper
 def add_gradient(
-    layers: Layers, sums: Layers, sizes: Array, block: Block, scratch: Scratch, count: int, features: int, actions: int
+    layers: Layers, sums: Layers, sizes: Array, block: Block, scratch: Scratch, count: int, features: int, outputs: int
 ) -> None:
     hidden, last = scratch.activations, len(sizes) - 3
     _forward(layers, 0, block.observations, features, hidden[0], sizes[1])
     for layer in range(1, last + 1):
         _forward(layers, layer, hidden[layer - 1], sizes[layer], hidden[layer], sizes[layer + 1])
 
-    _head_gradient(sums, hidden[last], sizes[last + 1], block.slopes, actions - 1)
-    _backward(sums, last, block.slopes, layers.head, actions - 1, hidden[last], sizes[last + 1])
+    _head_gradient(sums, hidden[last], sizes[last + 1], block.slopes, outputs)
+    _backward(sums, last, block.slopes, layers.head, outputs, hidden[last], sizes[last + 1])
     for layer in range(last, 0, -1):
         below, slopes, inputs, units = hidden[layer - 1], hidden[layer], sizes[layer], sizes[layer + 1]
         _weight_gradient(sums.hidden[layer], below, inputs, slopes, units)

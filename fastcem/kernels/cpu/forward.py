@@ -1,15 +1,17 @@
 """The policy's network for LANES observations at once, one to a lane."""
 
+import numpy as np
+
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, Tile, add_product, relu, store_tile
-from fastcem.kernels.cpu.vector import load, splat, store
+from fastcem.kernels.cpu.vector import as_lanes, gather, load, select, splat, store
 
 
 @helper
 def compute_logits(
-    layers: Layers, sizes: Array, activations: Array, logits: Array, features: int, actions: int
+    layers: Layers, sizes: Array, activations: Array, logits: Array, features: int, outputs: int
 ) -> None:
-    """From the observations in `activations[0]`, of [layer, unit, lane], to [action, lane] logits."""
+    """From the observations in `activations[0]`, of [layer, unit, lane], to the free outputs in `logits[1:]`."""
     last = len(sizes) - 3
     for layer in range(last):
         for unit in range(0, sizes[layer + 1], ROWS):
@@ -17,13 +19,23 @@ def compute_logits(
             store_tile(activations[layer + 1], unit, 0, tile)
 
     store(logits, 0, 0, 0)
-    for action in range(1, actions):
-        store(logits, action, 0, splat(layers.biases, last + 1, action - 1))
+    for output in range(outputs):
+        store(logits, 1 + output, 0, splat(layers.biases, last + 1, output))
     if last == 0:
         # Given a constant count of inputs, the compiler unrolls the product.
-        _add_last_layer(layers, 0, activations[0], features, sizes[1], logits, actions)
+        _add_last_layer(layers, 0, activations[0], features, sizes[1], logits, outputs)
     else:
-        _add_last_layer(layers, last, activations[last], sizes[last], sizes[last + 1], logits, actions)
+        _add_last_layer(layers, last, activations[last], sizes[last], sizes[last + 1], logits, outputs)
+
+
+@helper
+def look_up_logits(table: Array, inputs: Array, logits: Array, outputs: int) -> None:
+    """The same from a `Network`'s free table, for the states in `inputs[0]`. One that is NaN reads state 0."""
+    state = load(inputs, 0, 0)
+    first = as_lanes(select(state == state, state, 0), np.int32) * outputs
+    store(logits, 0, 0, 0)
+    for output in range(outputs):
+        store(logits, 1 + output, 0, gather(table, first + output))
 
 
 @helper
@@ -40,14 +52,14 @@ def _hidden_units(layers: Layers, layer: int, unit: int, inputs: Array, input_co
 
 @helper
 def _add_last_layer(
-    layers: Layers, layer: int, inputs: Array, input_count: int, units: int, logits: Array, actions: int
+    layers: Layers, layer: int, inputs: Array, input_count: int, units: int, logits: Array, outputs: int
 ) -> None:
     """The last hidden layer goes from registers straight into the logits."""
     for unit in range(0, units, ROWS):
         tile = _hidden_units(layers, layer, unit, inputs, input_count)
-        for action in range(1, actions):
+        for output in range(outputs):
             # Summed apart, so that each pass waits for one addition of the pass before, not four.
-            part = splat(layers.head, action - 1, unit) * tile[0]
+            part = splat(layers.head, output, unit) * tile[0]
             for index in range(1, ROWS):
-                part += splat(layers.head, action - 1, unit + index) * tile[index]
-            store(logits, action, 0, load(logits, action, 0) + part)
+                part += splat(layers.head, output, unit + index) * tile[index]
+            store(logits, 1 + output, 0, load(logits, 1 + output, 0) + part)

@@ -12,17 +12,18 @@ from fastcem.buffer import Batch
 from fastcem.kernels.cpu.jit import helper, kernel
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
 from fastcem.kernels.cpu.vector import copy, take_ticket
+from fastcem.network import Network
 
 
 class Block(NamedTuple):
     """Steps of elite episodes. Its spare rows let a tile reach past the last sample or feature."""
 
     observations: Array  # [sample, feature]
-    slopes: Array  # [sample, action - 1]
+    slopes: Array  # [sample, free output]
 
     @classmethod
-    def zeros(cls, sizes: tuple[int, ...], samples: int) -> "Block":
-        return cls(aligned_zeros(samples + ROWS, sizes[0]), aligned_zeros(samples, sizes[-1] - 1))
+    def zeros(cls, network: Network, samples: int) -> "Block":
+        return cls(aligned_zeros(samples + ROWS, network.sizes[0]), aligned_zeros(samples, network.free_outputs))
 
 
 class Backpropagation(NamedTuple):
@@ -53,7 +54,7 @@ def _gather(
 
 
 @cache
-def gradient_kernel(way: Backpropagation, features: int, actions: int) -> Any:
+def gradient_kernel(way: Backpropagation, features: int, outputs: int) -> Any:
     """The kernel for one size of observation and action. Hidden widths and depth are arguments."""
     prepare, add_gradient = way.prepare, way.add_gradient
 
@@ -68,7 +69,7 @@ def gradient_kernel(way: Backpropagation, features: int, actions: int) -> Any:
         batch: Batch[Array],
         elite: Array,
         gradients: Array,
-    ) -> None:
+    ) -> int:
         (runs, episodes), chunks = elite.shape, gradients.shape[1]
         for run in range(runs):
             chunk = take_ticket(tickets, run)
@@ -80,8 +81,9 @@ def gradient_kernel(way: Backpropagation, features: int, actions: int) -> Any:
                 while episode < stop:
                     count, episode, step = _gather(batch, elite, run, episode, step, stop, block)
                     if count:
-                        add_gradient(layers, sums, sizes, block, scratch, count, features, actions)
+                        add_gradient(layers, sums, sizes, block, scratch, count, features, outputs)
                 flatten_gradient(sums, sizes, gradients[run, chunk])
                 chunk = take_ticket(tickets, run)
+        return 0  # it has nothing for the workers to add up
 
-    return kernel(sum_gradients, f"{add_gradient.__module__} {features} {actions}")
+    return kernel(sum_gradients, (add_gradient.__module__, features, outputs))

@@ -1,21 +1,19 @@
 """How kernels and their helpers are compiled and cached."""
 
 import hashlib
-import inspect
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
 from numba.extending import overload
 
-from fastcem import buffer, streams
+from fastcem import buffer, xp
 from fastcem.kernels.cpu.vector import CPU_FEATURES
+from fastcem.tracing import define
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,21 +38,18 @@ def helper(function: Function) -> Function:
     return stands_in_for(function)(function)
 
 
-def register_helpers(module: ModuleType) -> None:
-    """Let kernels call every function that a module defines."""
-    for _, function in inspect.getmembers(module, inspect.isfunction):
-        if function.__module__ == module.__name__:
-            helper(function)
+def traced_helper(source: str) -> Any:
+    return helper(define(source, xp=xp))
 
 
-def kernel(function: Callable[..., None], variant: str, modules: Iterable[str] = ()) -> Any:
+def kernel(function: Callable[..., Any], variant: object) -> Any:
     """Make a kernel that releases the GIL, compiled on first use and cached on disk.
 
-    Numba notices edits only in the kernel's own file, so the name carries a hash of all its sources.
+    Numba notices edits only in the kernel's own file, so the name carries a hash of all kernel files
+    and of the `variant`, which must hold every traced source and constant that the kernel uses.
     The hash covers the CPU too, so that unlike machines with one home folder never write the same file.
     """
-    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(streams.__file__), Path(buffer.__file__)]
-    files += [Path(inspect.getfile(sys.modules[name])) for name in modules]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(buffer.__file__)]
     digest = hashlib.sha256(f"{variant} {CPU_FEATURES}".encode() + b"".join(file.read_bytes() for file in files))
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.maths import at_least
 from fastcem.kernels.cpu.vector import LANES, Lanes, load, splat, store
+from fastcem.network import Network
 
 Array: TypeAlias = NDArray[Any]
 Tile: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
@@ -32,28 +33,25 @@ def row_length(width: int) -> int:
 
 
 class Layers(NamedTuple):
-    """One run's weights, or their gradient, padded with zeros to whole tiles.
-
-    A softmax depends only on differences, so the head gives each logit less that of action 0, and has
-    a row for each of the other actions. With two actions, that halves its work.
-    """
+    """One run's weights, or their gradient, padded with zeros to whole tiles. The head gives the free outputs."""
 
     hidden: Array  # [layer, input, unit]
     biases: Array  # [layer, unit]; the last row is the head's
-    head: Array  # [action - 1, unit]
+    head: Array  # [free output, unit]
 
     @staticmethod
-    def shapes(sizes: tuple[int, ...]) -> list[tuple[int, ...]]:
+    def shapes(network: Network) -> list[tuple[int, ...]]:
+        sizes = (1, 1, 1) if network.indexed else network.sizes  # a table needs no layers
         depth, width = len(sizes) - 2, row_length(max(sizes[1:]))
-        return [(depth, max(sizes[:-2]) + ROWS, width), (depth + 1, width), (sizes[-1] - 1, width)]
+        return [(depth, max(sizes[:-2]) + ROWS, width), (depth + 1, width), (network.free_outputs, width)]
 
     @classmethod
-    def zeros(cls, sizes: tuple[int, ...]) -> "Layers":
-        return cls(*(aligned_zeros(*shape) for shape in cls.shapes(sizes)))
+    def zeros(cls, network: Network) -> "Layers":
+        return cls(*(aligned_zeros(*shape) for shape in cls.shapes(network)))
 
     @classmethod
-    def bytes_for(cls, sizes: tuple[int, ...]) -> int:
-        return sum(4 * math.prod(shape) for shape in cls.shapes(sizes))
+    def bytes_for(cls, network: Network) -> int:
+        return sum(4 * math.prod(shape) for shape in cls.shapes(network))
 
 
 @helper
@@ -67,15 +65,16 @@ def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
             for unit in range(units):
                 target[unit] = weights[offset + unit]
             offset += units
-    units, actions = sizes[depth], sizes[depth + 1]
+    units, outputs = sizes[depth], sizes[depth + 1]
+    skipped = outputs - len(layers.head)
     for unit in range(units + 1):
-        for action in range(1, actions):
-            difference = weights[offset + action] - weights[offset]
+        for output in range(outputs - skipped):
+            weight = weights[offset + skipped + output] - (weights[offset] if skipped else np.float32(0))
             if unit < units:
-                layers.head[action - 1, unit] = difference
+                layers.head[output, unit] = weight
             else:
-                layers.biases[depth, action - 1] = difference
-        offset += actions
+                layers.biases[depth, output] = weight
+        offset += outputs
 
 
 @helper
@@ -89,14 +88,17 @@ def flatten_gradient(layers: Layers, sizes: Array, gradient: Array) -> None:
             for unit in range(units):
                 gradient[offset + unit], source[unit] = source[unit], 0
             offset += units
-    units, actions = sizes[depth], sizes[depth + 1]
+    units, outputs = sizes[depth], sizes[depth + 1]
+    skipped = outputs - len(layers.head)
     for unit in range(units + 1):
-        gradient[offset] = 0
-        for action in range(1, actions):
-            source, index = (layers.head[action - 1], unit) if unit < units else (layers.biases[depth], action - 1)
-            gradient[offset + action], source[index] = source[index], 0
-            gradient[offset] -= gradient[offset + action]
-        offset += actions
+        total = np.float32(0)
+        for output in range(outputs - skipped):
+            source, index = (layers.head[output], unit) if unit < units else (layers.biases[depth], output)
+            total += source[index]
+            gradient[offset + skipped + output], source[index] = source[index], 0
+        if skipped:
+            gradient[offset] = -total
+        offset += outputs
 
 
 @helper

@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from fastcem import streams, xp
-from fastcem.kernels.cpu.jit import helper, register_helpers, stands_in_for
-from fastcem.kernels.cpu.vector import Lanes, as_lanes, reinterpret, select
+from fastcem import xp
+from fastcem.kernels.cpu.jit import helper, stands_in_for
+from fastcem.kernels.cpu.vector import Lanes, as_lanes, gather, reinterpret, select
 
 # Taylor coefficients, highest first, and enough of them for the precision of the type.
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(10)))
 _COS = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(11)))
-_EXP = tuple(1 / math.factorial(k) for k in reversed(range(7)))
-_ATANH = tuple(1 / (2 * k + 1) for k in reversed(range(7)))
+_EXP_64 = tuple(1 / math.factorial(k) for k in reversed(range(13)))
+_ATANH_64 = tuple(1 / (2 * k + 1) for k in reversed(range(10)))
+_EXP, _ATANH = _EXP_64[-7:], _ATANH_64[-7:]
 
 # Adding one of these rounds to a whole number, and leaves that number in the low bits.
 _ROUND_64 = 1.5 * 2**52
@@ -62,7 +63,36 @@ def _where(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
     return select(condition, if_true, if_false)
 
 
-register_helpers(streams)
+@stands_in_for(xp.take)
+def _take(table: Lanes, index: Lanes) -> Lanes:
+    return gather(table, index)
+
+
+@stands_in_for(xp.sqrt)
+def _sqrt(x: Lanes) -> Lanes:
+    return math.sqrt(x)
+
+
+@stands_in_for(xp.floor)
+def _floor(x: Lanes) -> Lanes:
+    return math.floor(x)
+
+
+@stands_in_for(xp.exp)
+def _exp(x: Lanes) -> Lanes:
+    rounded = at_least(x, -700.0) * (1 / _LN_2) + _ROUND_64
+    power_of_two = reinterpret((reinterpret(rounded, np.int64) + 1023) << 52, np.float64)
+    value = power_of_two * _polynomial(x - (rounded - _ROUND_64) * _LN_2, _EXP_64)
+    return select(x > 709, math.inf, select(x < -700, 0, value))
+
+
+@stands_in_for(xp.log)
+def _log(x: Lanes) -> Lanes:
+    exponent = (reinterpret(x * math.sqrt(2), np.int64) >> 52) - 1023
+    mantissa = reinterpret(reinterpret(x, np.int64) - (exponent << 52), np.float64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    value = as_lanes(exponent, np.float64) * _LN_2 + 2 * ratio * _polynomial(ratio * ratio, _ATANH_64)
+    return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
 
 
 @helper

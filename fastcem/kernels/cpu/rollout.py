@@ -1,34 +1,45 @@
 """The kernel that plays whole episodes: policy, sampling, physics and recording, a copy to a lane."""
 
-import sys
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcem.buffer import SHARE, Batch
-from fastcem.envs import Dynamics
+from fastcem.envs.dynamics import Sources
+from fastcem.heads import Gaussian, Head
+from fastcem.kernels import shared
 from fastcem.kernels.cpu.accumulator import Accumulator, accumulate, emit, put_down
-from fastcem.kernels.cpu.forward import compute_logits
-from fastcem.kernels.cpu.jit import helper, kernel, register_helpers
-from fastcem.kernels.cpu.layers import ROWS, Array, Layers, aligned_zeros, unflatten
-from fastcem.kernels.cpu.sampling import best_action, sample_action
-from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, lane_bits, load, lowest_lane, select, store, take_ticket
-from fastcem.streams import draw, open_stream
+from fastcem.kernels.cpu.forward import compute_logits, look_up_logits
+from fastcem.kernels.cpu.jit import helper, kernel, traced_helper
+from fastcem.kernels.cpu.layers import Array, Layers, unflatten
+from fastcem.kernels.cpu.sampling import Scratch, choose, choose_reals, open_stream
+from fastcem.kernels.cpu.vector import (
+    Lanes,
+    as_lanes,
+    lane_bits,
+    load,
+    load_rows,
+    lowest_lane,
+    select,
+    store,
+    take_ticket,
+)
+from fastcem.network import Network
 from fastcem.xp import State
 
 IDLE = -1  # in place of an episode's number
 
 
-class Scratch(NamedTuple):
-    activations: Array  # [layer, unit, lane]; layer 0 is the observation
-    logits: Array  # [action, lane]
-    slopes: Array  # [action - 1, lane]
-
-    @classmethod
-    def zeros(cls, sizes: tuple[int, ...]) -> "Scratch":
-        activations = aligned_zeros(len(sizes) - 2, max(sizes[:-2]) + ROWS, LANES)
-        return cls(activations, aligned_zeros(sizes[-1], LANES), aligned_zeros(sizes[-1] - 1, LANES))
+class Rules(NamedTuple):
+    first_serial: int
+    group_size: int
+    gamma: float
+    greedy: bool
+    time_limit: int
+    lanes: int
+    noise: float
+    reach: float
 
 
 @helper
@@ -55,12 +66,16 @@ def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int
     return first, first + SHARE * time_limit
 
 
-@cache
-def rollout_kernel(dynamics: Dynamics) -> Any:
+def rollout_kernel(sources: Sources, head: Head, network: Network) -> Any:
     """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
-    register_helpers(sys.modules[dynamics.__name__])
-    reset, observe, step = dynamics.reset, dynamics.observe, dynamics.step
-    features, actions = dynamics.FEATURES, dynamics.ACTIONS
+    features = 0 if network.indexed else network.sizes[0]
+    return _rollout_kernel(sources, features, network.free_outputs, head.parts, isinstance(head, Gaussian))
+
+
+@cache
+def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, gaussian: bool) -> Any:
+    reset, observe, step = map(traced_helper, sources)
+    indexed, slopes, choices = not features, outputs if features else 0, outputs + 1
 
     def play(
         layers: Layers,
@@ -70,68 +85,77 @@ def rollout_kernel(dynamics: Dynamics) -> Any:
         weights: Array,
         sizes: Array,
         seeds: Array,
-        first_serial: int,
-        time_limit: int,
-        lanes: int,
-        greedy: bool,
+        holding: Array,
+        rules: Rules,
+        tables: tuple[Array, ...],
         batch: Batch[Array],
         stretches: Array,
-    ) -> None:
-        runs, episode_count = batch.lengths.shape
-        fresh_totals = as_lanes(0, np.int64), as_lanes(0, np.float64), as_lanes(0, np.float64)
+    ) -> int:
+        """Returns how many steps its lanes took together."""
+        (runs, episode_count), zero, rounds = batch.lengths.shape, as_lanes(0, np.float64), 0
+        fresh_totals = as_lanes(0, np.int64), zero, zero, as_lanes(0, np.float32), zero + 1
         for run in range(runs):
             if tickets[run] * SHARE >= episode_count:
                 continue  # other threads have taken all of this run
-            unflatten(weights[run], sizes, layers)
+            if not indexed:
+                unflatten(weights[run], sizes, layers)
             store(accumulator.episodes, 0, 0, IDLE)
             seed = as_lanes(seeds[run], np.int64)
-            stream = seed, seed
-            state = reset(stream)
-            length, total, loss = fresh_totals
+            stream = world = seed, seed
+            state = reset(world, tables)
+            length, total, score, loss, discount = fresh_totals
             playing = ended = length == 0
-            free_lanes, last_started = (1 << lanes) - 1, IDLE
+            free_lanes, last_started = (1 << rules.lanes) - 1, IDLE
             row = stretch_end = 0
 
             while True:
                 if free_lanes:
                     # Emit the episodes that have ended, and start the next ones in their lanes at once.
-                    put_down(accumulator, length, total, loss)
+                    put_down(accumulator, length, total, score, loss)
                     while free_lanes:
                         lane = lowest_lane(free_lanes)
                         free_lanes &= free_lanes - 1
                         if accumulator.episodes[0, lane] != IDLE:
                             steps = accumulator.lengths[0, lane]
                             if row + steps > stretch_end:
-                                row, stretch_end = _next_stretch(stretches, run, time_limit)
+                                row, stretch_end = _next_stretch(stretches, run, rules.time_limit)
                             emit(accumulator, lane, batch, run, row)
                             row += steps
                         if last_started < episode_count:
                             last_started = _next_episode(last_started, tickets, run)
                         accumulator.episodes[0, lane] = last_started if last_started < episode_count else IDLE
+                        accumulator.episodes[1, lane] = last_started - last_started % rules.group_size
                     episodes = load(accumulator.episodes, 0, 0)
                     playing = episodes != IDLE
                     if not lane_bits(playing):
                         break
-                    stream = open_stream(seed, first_serial + episodes)
-                    state = select(ended, reset(stream), state)
-                    length, total, loss = select(ended, fresh_totals, (length, total, loss))
+                    stream = world = open_stream(seed, rules.first_serial + episodes)
+                    if rules.group_size > 1:
+                        world = open_stream(seed, rules.first_serial + load(accumulator.episodes, 1, 0))
+                    state = select(ended, reset(world, tables), state)
+                    totals = length, total, score, loss, discount
+                    length, total, score, loss, discount = select(ended, fresh_totals, totals)
 
                 observation = observe(state)
                 poison = _present(observation, scratch.activations[0])
-                compute_logits(layers, sizes, scratch.activations, scratch.logits, features, actions)
-                if greedy:
-                    action = best_action(scratch.logits, actions)
+                if indexed:
+                    look_up_logits(weights[run], scratch.activations[0], scratch.logits, outputs)
                 else:
-                    chance = draw(stream, length)
-                    action, step_loss = sample_action(scratch.logits, actions, chance, scratch.slopes)
-                    loss += step_loss
-                state, reward, terminated = step(state, as_lanes(action, np.float64))
+                    compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
+                moment = stream, length, holding[run], rules.greedy
+                if gaussian:
+                    loss += choose_reals(scratch, parts, moment, rules.noise, rules.reach)
+                else:
+                    loss += choose(scratch, 0, 0, choices, moment)
+                state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
                 if batch.actions.size:
-                    accumulate(accumulator, length, observation, action, scratch.slopes, actions)
+                    accumulate(accumulator, length, observation, scratch, parts, slopes)
+                total, score, discount = total + reward + poison, score + discount * reward, discount * rules.gamma
                 # An idle lane steps on with the rest, and its length must stay inside the accumulator.
-                length, total = select(playing, length + 1, 0), total + reward + poison
+                length = select(playing, length + 1, 0)
                 spoilt = 0 * total != 0
-                ended = playing & (terminated | (length == time_limit) | spoilt)
-                free_lanes = lane_bits(ended)
+                ended = playing & (terminated | (length == rules.time_limit) | spoilt)
+                free_lanes, rounds = lane_bits(ended), rounds + 1
+        return rounds
 
-    return kernel(play, f"{dynamics.__name__} {SHARE}", [dynamics.__name__])
+    return kernel(play, (sources, shared.SOURCES, features, outputs, parts, gaussian))

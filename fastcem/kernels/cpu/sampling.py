@@ -1,48 +1,86 @@
-"""Turns an [action, lane] matrix of logits into an action for each lane."""
+"""Turns the network's outputs into an action for each lane.
+
+The loss is the action's cross-entropy. Its slopes at the outputs are at hand now, and would cost the
+gradient a second pass through the head, so they are kept too.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastcem.kernels.cpu.jit import helper
-from fastcem.kernels.cpu.layers import Array
+from fastcem.agent import Agent
+from fastcem.kernels import shared
+from fastcem.kernels.cpu.jit import helper, traced_helper
+from fastcem.kernels.cpu.layers import ROWS, Array, aligned_zeros
 from fastcem.kernels.cpu.maths import at_least, exp, log
-from fastcem.kernels.cpu.vector import Lanes, as_lanes, load, select, store
+from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, select, store
+from fastcem.streams import Stream
+
+open_stream, action_chance, action_noise, gaussian_step = map(traced_helper, shared.SOURCES)
+
+# The episodes' streams, their steps' numbers, `holding`, and whether to be greedy.
+Moment: TypeAlias = tuple[Stream, Lanes, int, bool]
+
+
+class Scratch(NamedTuple):
+    activations: Array  # [layer, unit, lane]; layer 0 is the observation
+    logits: Array  # [1 + free output, lane]; row 0 is the first logit of a lone softmax
+    slopes: Array  # likewise
+    actions: Array  # [part, lane]
+
+    @classmethod
+    def zeros(cls, agent: Agent) -> "Scratch":
+        inputs = agent.network.sizes[:-2] if agent.slopes else (agent.features.columns,)
+        rows = agent.head.outputs + 1
+        shapes = [(len(inputs), max(inputs) + ROWS), (rows,), (rows,), (agent.head.parts,)]
+        return cls(*(aligned_zeros(*shape, LANES) for shape in shapes))
 
 
 @helper
-def best_action(logits: Array, actions: int) -> Lanes:
-    top, chosen = load(logits, 0, 0), as_lanes(0, np.int32)
-    for action in range(1, actions):
-        logit = load(logits, action, 0)
-        top, chosen = select(logit > top, logit, top), select(logit > top, action, chosen)
-    return chosen
+def choose(scratch: Scratch, part: int, first: int, count: int, moment: Moment) -> Lanes:
+    """One choice from `count` rows of logits: the first at which the cumulative probability passes a chance."""
+    stream, step, holding, greedy = moment
+    logits = numerators = scratch.logits  # overwritten in place
+    top, chosen = load(logits, first, 0), as_lanes(0, np.float32)
+    if greedy:
+        for action in range(1, count):
+            logit = load(logits, first + action, 0)
+            top, chosen = select(logit > top, logit, top), select(logit > top, action, chosen)
+        store(scratch.actions, part, 0, chosen)
+        return as_lanes(0, np.float32)
 
-
-@helper
-def sample_action(logits: Array, actions: int, chance: Lanes, slopes: Array) -> tuple[Lanes, Lanes]:
-    """The first action at which the softmax's cumulative probability passes `chance`, and its loss.
-
-    The loss is the cross-entropy, -log(probability). Its slopes at the logits of actions 1 and up go
-    into `slopes`: they are at hand now, and would cost the gradient a second pass through the head.
-    """
-    numerators = logits  # overwritten in place
-    top = load(logits, 0, 0)
-    for action in range(1, actions):
-        top = at_least(load(logits, action, 0), top)
+    for action in range(1, count):
+        top = at_least(load(logits, first + action, 0), top)
     total = as_lanes(0, np.float32)
-    for action in range(actions):
-        numerator = exp(load(logits, action, 0) - top)
-        store(numerators, action, 0, numerator)
+    for action in range(count):
+        numerator = exp(load(logits, first + action, 0) - top)
+        store(numerators, first + action, 0, numerator)
         total += numerator
 
-    remaining = as_lanes(chance, np.float32) * total
-    chosen, chosen_numerator = as_lanes(0, np.int32), load(numerators, 0, 0)
-    for action in range(1, actions):
-        remaining -= load(numerators, action - 1, 0)
+    remaining = as_lanes(action_chance(stream, step, holding, part), np.float32) * total
+    chosen_numerator = load(numerators, first, 0)
+    for action in range(1, count):
+        remaining -= load(numerators, first + action - 1, 0)
         chosen = select(remaining >= 0, action, chosen)
-        chosen_numerator = select(remaining >= 0, load(numerators, action, 0), chosen_numerator)
+        chosen_numerator = select(remaining >= 0, load(numerators, first + action, 0), chosen_numerator)
+    store(scratch.actions, part, 0, chosen)
 
     scale = 1 / total
-    for action in range(1, actions):
-        probability = load(numerators, action, 0) * scale
-        store(slopes, action - 1, 0, select(chosen == action, probability - 1, probability))
-    return chosen, -log(chosen_numerator * scale)
+    for action in range(first == 0, count):
+        probability = load(numerators, first + action, 0) * scale
+        store(scratch.slopes, first + action, 0, select(chosen == action, probability - 1, probability))
+    return -log(chosen_numerator * scale)
+
+
+@helper
+def choose_reals(scratch: Scratch, parts: int, moment: Moment, noise: float, reach: float) -> Lanes:
+    stream, step, holding, greedy = moment
+    total = as_lanes(0, np.float32)
+    for part in range(parts):
+        deviation = as_lanes(0, np.float64) if greedy else action_noise(stream, step, holding, part)
+        output = as_lanes(load(scratch.logits, 1 + part, 0), np.float64)
+        action, loss, slope = gaussian_step(output, deviation, noise, reach)
+        store(scratch.actions, part, 0, action)
+        store(scratch.slopes, 1 + part, 0, slope)
+        total += as_lanes(loss, np.float32)
+    return total

@@ -1,4 +1,4 @@
-"""A shortcut through backpropagation for one hidden layer and two actions, at two thirds of the time.
+"""A shortcut through backpropagation for one hidden layer and one free output, at two thirds of the time.
 
 With a 1 appended to the observation x, the logit is the sum of head[u] * relu(W[:, u] . x), and the
 loss has some slope s at it. Let T[:, u] be the sum of s * x over the samples at which unit u is on.
@@ -12,18 +12,19 @@ from fastcem.kernels.cpu.gradient import Backpropagation, Block
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import Array, Layers, add_to, aligned_zeros
 from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, registers, select, splat, store, sum_lanes
+from fastcem.network import Network
 
 SAMPLES = 256
 MOST_FEATURES = 6  # beyond which W and T no longer fit in the registers
 
 
-def applies_to(sizes: tuple[int, ...]) -> bool:
-    return len(sizes) == 3 and sizes[0] <= MOST_FEATURES and sizes[-1] == 2
+def applies_to(network: Network) -> bool:
+    return len(network.sizes) == 3 and network.sizes[0] <= MOST_FEATURES and network.free_outputs == 1
 
 
 @helper
 def add_gradient(
-    layers: Layers, sums: Layers, sizes: Array, block: Block, scaled: Array, count: int, features: int, actions: int
+    layers: Layers, sums: Layers, sizes: Array, block: Block, scaled: Array, count: int, features: int, outputs: int
 ) -> None:
     observations, slopes, matrix = block.observations, block.slopes, layers.hidden[0]
     _scale(observations, slopes, scaled, count, features)

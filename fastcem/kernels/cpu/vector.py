@@ -6,6 +6,7 @@ by lane, and a scalar operand stands for itself in every lane. Every lane runs t
 so a result never depends on the lane that computed it.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -142,6 +143,8 @@ def _call_llvm(builder: Any, name: str, *operands: Any) -> Any:
 _define_unary(operator.neg, types.Float, lambda builder, value: builder.fneg(value))
 _define_unary(operator.invert, types.Boolean, lambda builder, value: builder.not_(value))
 _define_unary(abs, types.Float, lambda builder, value: _call_llvm(builder, "fabs", value))
+_define_unary(math.sqrt, types.Float, lambda builder, value: _call_llvm(builder, "sqrt", value))
+_define_unary(math.floor, types.Float, lambda builder, value: _call_llvm(builder, "floor", value))
 
 
 @intrinsic
@@ -198,6 +201,37 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
         return builder.load(_address(context, builder, signature, values, vector), align=1)
 
     return vector(matrix, types.intp, types.intp), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_rows(typing: Any, matrix: Any, count: Any) -> Any:
+    """The first rows of a [row, lane] matrix, as a tuple of float64 vectors."""
+    result = types.UniTuple(Vector(types.float64), count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored, rows = Vector(matrix.dtype), []
+        for row in range(len(result)):
+            address = _address(context, builder, signature, [values[0], cgutils.intp_t(row), cgutils.intp_t(0)], stored)
+            rows.append(_convert(context, builder, builder.load(address, align=1), stored, types.float64))
+        return context.make_tuple(builder, result, rows)
+
+    return result(matrix, count), generate
+
+
+@intrinsic
+def gather(typing: Any, array: Any, indices: Any) -> Any:
+    """`array[indices[lane]]` in each lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        places = _convert(context, builder, values[1], indices, types.int32)
+        vector = context.get_value_type(signature.return_type)(ir.Undefined)
+        for lane in map(cgutils.int32_t, range(LANES)):
+            item = builder.load(builder.gep(data, [builder.extract_element(places, lane)]))
+            vector = builder.insert_element(vector, item, lane)
+        return vector
+
+    return Vector(array.dtype)(array, indices), generate
 
 
 @intrinsic

@@ -26,24 +26,26 @@ class Workers:
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def run(self, job: Callable[[int, Array], None], runs: int, *, most_threads: int, multiply_adds: float) -> None:
-        """Call `job(thread, tickets)` on as many threads as pay. They take work from a counter a run."""
+    def run(self, job: Callable[[int, Array], int], runs: int, *, most_threads: int, multiply_adds: float) -> int:
+        """Call `job(thread, tickets)` on as many threads as pay, and add up what they return.
+
+        They take work from a counter a run.
+        """
         threads = max(1, min(self.count, most_threads, int(multiply_adds / _WORTH_A_THREAD)))
         tickets = np.zeros(runs, np.int64)
         # A kernel cannot hear Ctrl-C, so during a long job this thread only listens.
         takes_part = multiply_adds < _LONG_JOB
         if takes_part and threads == 1:
-            job(0, tickets)
-            return
+            return job(0, tickets)
         pool = _pool(self.count, os.getpid())
         futures = [pool.submit(job, thread, tickets) for thread in range(takes_part, threads)]
         try:
-            if takes_part:
-                job(0, tickets)
+            total = job(0, tickets) if takes_part else 0
             for future in futures:
                 while wait([future], timeout=0.1).not_done:  # on Windows, an endless wait is deaf too
                     pass
-                future.result()
+                total += future.result()
+            return total
         except BaseException:
             tickets[:] = _NO_MORE_TICKETS
             wait(futures)

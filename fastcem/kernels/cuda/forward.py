@@ -1,4 +1,4 @@
-"""The policy's network for a program's observations. Both ways give a vector of each output."""
+"""The policy's network for a program's observations. Each way gives a vector of each output."""
 
 import triton
 import triton.language as tl
@@ -38,3 +38,11 @@ def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.
         activations += SIZES[layer] * BLOCK
     tl.debug_barrier()
     return load_each(activations + tl.arange(0, BLOCK), BLOCK, SIZES[len(SIZES) - 1], True)
+
+
+@triton.jit
+def table_outputs(table: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: tl.constexpr) -> tl.tuple:
+    """From a `Network`'s free table. A state that is NaN reads state 0."""
+    OUTPUTS: tl.constexpr = SIZES[len(SIZES) - 1]
+    state = tl.where(observation[0] == observation[0], observation[0], 0.0).to(tl.int64)
+    return load_each(table + state * OUTPUTS, 1, OUTPUTS, True)

@@ -15,25 +15,23 @@ _TERMS = tl.constexpr(16)  # the fewest that tl.dot takes; more only cost regist
 
 
 class KernelNetwork:
-    """A network whose hidden layers are padded with zeros to whole groups.
-
-    A softmax depends only on differences, so its outputs are the logits of actions 1 and up, less that
-    of action 0. With two actions, that halves the head's work.
-    """
+    """A network whose hidden layers are padded with zeros to whole groups, and which gives the free outputs."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        features, *hidden, actions = network.sizes
+        features, *hidden, outputs = network.sizes
         self._network = network
-        self.sizes = (features, *map(_whole_groups, hidden), actions - 1)  # SIZES in the kernels
+        self.sizes = (features, *map(_whole_groups, hidden), network.free_outputs)  # SIZES in the kernels
         # Whether a unit's weights fit in a thread's registers, so that no activation need go to memory.
-        self.is_shallow = len(hidden) == 1 and features + actions <= 48
+        self.is_shallow = len(hidden) == 1 and features + outputs <= 48
         padded = Network(self.sizes)
-        # Action 0's weights go to a spare place at the end. Whole groups keep each run aligned.
+        # A skipped output's weights go to a spare place at the end. Whole groups keep each run aligned.
         self.weight_count = _whole_groups(padded.weight_count + 1)
         places = torch.full((network.weight_count,), padded.weight_count, device="cpu")
         numbered = padded.matrices(torch.arange(padded.weight_count, device="cpu"))
         *hidden_places, head_places = network.matrices(places)
-        for own, theirs in zip([*hidden_places, head_places[:, 1:]], numbered, strict=True):
+        for own, theirs in zip(
+            [*hidden_places, head_places[:, outputs - network.free_outputs :]], numbered, strict=True
+        ):
             rows, columns = own.shape
             own[:-1], own[-1] = theirs[: rows - 1, :columns], theirs[-1, :columns]
         self._places = places.to(device)
@@ -41,13 +39,15 @@ class KernelNetwork:
     def pack(self, weights: Tensor) -> Tensor:
         """From the network's [run, weight] to the kernels'."""
         relative = weights.clone()
-        self._network.matrices(relative)[-1].sub_(self._network.matrices(weights)[-1][..., :1])
+        if self._network.is_one_softmax:
+            self._network.matrices(relative)[-1].sub_(self._network.matrices(weights)[-1][..., :1])
         return weights.new_zeros(len(weights), self.weight_count).index_copy_(1, self._places, relative)
 
     def unpack_gradient(self, packed: Tensor) -> Tensor:
         gradient = packed.index_select(1, self._places)
-        head = self._network.matrices(gradient)[-1]
-        head[..., 0] = -head[..., 1:].sum(-1)
+        if self._network.is_one_softmax:
+            head = self._network.matrices(gradient)[-1]
+            head[..., 0] = -head[..., 1:].sum(-1)
         return gradient
 
 

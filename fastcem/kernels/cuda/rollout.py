@@ -3,12 +3,8 @@
 import triton
 import triton.language as tl
 
-from fastcem import streams
-from fastcem.kernels.cuda.port import ported
-from fastcem.kernels.cuda.sampling import best_action, sample_action
+from fastcem.kernels.cuda.port import open_stream
 from fastcem.kernels.cuda.tuples import add_dot, repeat, select
-
-open_stream, draw = ported(streams.open_stream), ported(streams.draw)
 
 
 @triton.jit
@@ -27,21 +23,29 @@ def _power_of_two(count: int) -> int:
 
 
 # Triton would compile anew for an integer that is 1, or a multiple of 16.
-@triton.jit(do_not_specialize=["first_serial", "episode_count", "time_limit", "rows", "greedy"])
+@triton.jit(do_not_specialize=["first_serial", "episode_count", "time_limit", "rows", "group_size", "greedy"])
 def play(
     weights: tl.tensor,
     activations: tl.tensor,
     seeds: tl.tensor,
+    holdings: tl.tensor,
+    tables: tl.tuple,
     batch: tl.tuple,
     first_serial: tl.int64,
     episode_count: tl.int64,
     time_limit: tl.int32,
     rows: tl.int64,
+    group_size: tl.int64,
     greedy: tl.int32,
+    gamma: tl.float32,
+    noise: tl.float32,
+    reach: tl.float32,
     reset: tl.constexpr,
     observe: tl.constexpr,
     step: tl.constexpr,
     compute_outputs: tl.constexpr,
+    choose: tl.constexpr,
+    SLOPES: tl.constexpr,
     SIZES: tl.constexpr,
     WEIGHTS: tl.constexpr,
     ACTIVATIONS: tl.constexpr,
@@ -54,26 +58,28 @@ def play(
     episodes = block * BLOCK + tl.arange(0, BLOCK)
     exists, recorded = episodes < episode_count, episodes < tl.minimum(episode_count, rows)  # no rows in evaluation
 
-    stream = open_stream(tl.load(seeds + run), first_serial + episodes)
-    state = reset(stream)
-    playing, length = exists, tl.zeros((BLOCK,), tl.int32)
-    total, loss = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float32)
-    number = tl.zeros((), tl.int64)  # of the step: all episodes of a program keep abreast
+    seed, holding = tl.load(seeds + run), tl.load(holdings + run)
+    stream = open_stream(seed, first_serial + episodes)
+    world = open_stream(seed, first_serial + episodes - episodes % group_size)
+    state = reset(world, tables)
+    playing, length, loss = exists, tl.zeros((BLOCK,), tl.int32), tl.zeros((BLOCK,), tl.float32)
+    total, score = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
+    number, discount = tl.zeros((), tl.int64), tl.full((), 1, tl.float64)  # all episodes of a program keep abreast
     while (number < time_limit) & (tl.max(playing.to(tl.int32)) > 0):
         observation = observe(state)
-        logits = compute_outputs(weights, activations, observation, SIZES)
-        action, top = best_action(logits)
+        outputs = compute_outputs(weights, activations, observation, SIZES)
+        action, step_loss, slopes = choose(outputs, (stream, number, holding, greedy), noise, reach)
+        loss += tl.where(playing, step_loss, 0.0)
         row = run * rows + number * episode_count + episodes
-        if greedy == 0:
-            action, step_loss, slopes = sample_action(logits, top, draw(stream, number))
-            loss += tl.where(playing, step_loss, 0.0)
-            _store_rows(batch.slopes, row, slopes, recorded)
         _store_rows(batch.observations, row, observation, recorded)
-        tl.store(batch.actions + row, action, recorded)
+        _store_rows(batch.actions, row, action, recorded)
+        if SLOPES:
+            _store_rows(batch.slopes, row, slopes, recorded)
 
-        next_state, reward, terminated = step(state, action.to(tl.float32))
+        next_state, reward, terminated = step(state, action, world, number, tables)
         reward = add_dot(reward, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
-        total += tl.where(playing, reward, 0.0)
+        earned = tl.where(playing, reward, 0.0).to(tl.float64)
+        total, score, discount = total + earned, score + discount * earned, discount * gamma
         length += playing.to(tl.int32)
         playing &= ~terminated & (0 * reward == 0)
         # Left to run on, a finished episode could reach huge angles, whose sines take the whole warp long.
@@ -84,4 +90,5 @@ def play(
     tl.store(batch.starts + places, episodes, exists)
     tl.store(batch.lengths + places, length, exists)
     tl.store(batch.returns + places, total, exists)
+    tl.store(batch.scores + places, score, exists)
     tl.store(batch.losses + places, loss, exists)

@@ -1,12 +1,39 @@
-"""Turns the logits of actions 1 and up, where action 0's is zero, into an action for each episode."""
+"""Turns the free outputs into each episode's action, its loss, and the loss's slopes."""
 
 import triton
 import triton.language as tl
 
+from fastcem.kernels.cuda.port import action_chance, action_noise, gaussian_step
+
 
 @triton.jit
-def best_action(logits: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
-    """The first action with the highest logit, and that logit."""
+def choose(outputs: tl.tuple, moment: tl.tuple, noise: tl.tensor, reach: tl.tensor) -> tl.tuple:
+    stream, step, holding, greedy = moment
+    action, top = _best_action(outputs)
+    loss, slopes = top, outputs  # which an evaluation ignores
+    if greedy == 0:
+        action, loss, slopes = _sample_action(outputs, top, action_chance(stream, step, holding, 0 * step))
+    return (action.to(tl.float32),), loss, slopes
+
+
+@triton.jit
+def choose_reals(outputs: tl.tuple, moment: tl.tuple, noise: tl.tensor, reach: tl.tensor) -> tl.tuple:
+    stream, step, holding, greedy = moment
+    actions: tl.tuple = ()
+    slopes: tl.tuple = ()
+    total = tl.zeros_like(outputs[0])
+    for part in tl.static_range(len(outputs)):
+        deviation = action_noise(stream, step, holding, 0 * step + part) * (1 - greedy)
+        action, loss, slope = gaussian_step(outputs[part], deviation, noise, reach)
+        actions += (action,)
+        slopes += (slope,)
+        total += loss
+    return actions, total, slopes
+
+
+@triton.jit
+def _best_action(logits: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
+    """The first action with the highest logit, and that logit. Action 0's is zero."""
     top = tl.zeros_like(logits[0])
     chosen = top.to(tl.int32)
     for index in tl.static_range(len(logits)):
@@ -16,7 +43,7 @@ def best_action(logits: tl.tuple) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def sample_action(logits: tl.tuple, top: tl.tensor, chance: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tuple]:
+def _sample_action(logits: tl.tuple, top: tl.tensor, chance: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tuple]:
     """The first action at which the softmax's cumulative probability passes `chance`, its loss and its slopes."""
     numerators: tl.tuple = (tl.exp(-top),)
     total = numerators[0]

@@ -28,3 +28,28 @@ def where(condition: tl.tensor, if_true: tl.tensor, if_false: tl.tensor) -> tl.t
 @triton.jit
 def real(x: tl.tensor) -> tl.tensor:
     return x.to(tl.float32)
+
+
+@triton.jit
+def exp(x: tl.tensor) -> tl.tensor:
+    return tl.exp(x)
+
+
+@triton.jit
+def log(x: tl.tensor) -> tl.tensor:
+    return tl.log(x)
+
+
+@triton.jit
+def sqrt(x: tl.tensor) -> tl.tensor:
+    return tl.sqrt(x)
+
+
+@triton.jit
+def floor(x: tl.tensor) -> tl.tensor:
+    return tl.floor(x)
+
+
+@triton.jit
+def take(table: tl.tensor, index: tl.tensor) -> tl.tensor:
+    return tl.load(table + index.to(tl.int32))

@@ -1,0 +1,101 @@
+"""The `gymnasium` and `envpool` collector. The policy acts on the CPU, beside the environments, on any device."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import cloudpickle
+
+from fastcem.buffer import EpisodeBuffer, Layout
+from fastcem.collect import Collector, Request
+from fastcem.collect.accumulator import Finished, fill
+from fastcem.errors import TrainingError
+from fastcem.external.player import Job, Player
+from fastcem.external.worker import Worker
+
+# A worker takes seconds of another core to start, and a millisecond a batch.
+_SECONDS_BEFORE_WORKERS = 0.3
+_SECONDS_A_SHARE = 0.005
+
+
+class ExternalCollector(Collector):
+    """With `wait_for_workers`, who plays an episode never depends on the clock.
+
+    Without it, workers start once they would pay and join in when ready, which is right only where an
+    episode is the same whoever plays it.
+    """
+
+    def __init__(
+        self, layout: Layout, make_player: Callable[[], Player], copies: int, processes: int, *, wait_for_workers: bool
+    ) -> None:
+        self.layout, self._make_player, self._copies = layout, make_player, copies
+        self._processes, self._wait_for_workers = processes, wait_for_workers
+        self._player = make_player()
+        self._workers: list[Worker] = []
+        self._seconds_played = 0.0
+
+    def scratch_bytes(self, episodes: int) -> int:
+        copies = min(episodes, self._copies * self._processes)
+        return (copies + episodes) * self.layout.time_limit * self.layout.bytes_per_step
+
+    def play(self, request: Request, buffer: EpisodeBuffer) -> None:
+        runs, episodes = buffer.lengths.shape
+        if not runs:
+            self._player.load_kernels()
+        try:
+            if self._wait_for_workers and not self._workers:
+                self._start_workers(self._processes - 1)
+            for run in range(runs):
+                weights, seeds, holding = (tensor[run : run + 1].cpu() for tensor in request[:3])  # type: ignore[attr-defined]
+                own = request._replace(weights=weights, seeds=seeds, holding=holding)
+                fill(buffer, run, self._share_out(Job(own, range(episodes), buffer.keeps_steps)))
+            if self.counts_lanes:
+                self.lane_steps += buffer.lengths.sum() + self._player.idle_steps
+                self._player.idle_steps = 0
+        except BaseException:
+            for worker in self._workers:
+                worker.kill()  # it may be deep in a job that no one will read
+            self.close()
+            raise
+
+    def close(self) -> None:
+        while self._workers:
+            worker = self._workers.pop()
+            if not worker.is_ready:
+                worker.kill()
+            worker.close()
+        self._player.close()
+
+    def _share_out(self, job: Job) -> Iterator[Finished]:
+        began, count = time.perf_counter(), len(job.episodes)
+        workers = [worker for worker in self._workers if worker.is_ready][: count - 1]
+        # Interleaved, since the episodes of a group are alike in length.
+        shares = [job._replace(episodes=job.episodes[index :: len(workers) + 1]) for index in range(len(workers) + 1)]
+        for worker, share in zip(workers, shares[1:], strict=True):
+            worker.send(share)
+
+        def check_workers() -> None:
+            for worker in workers:
+                worker.check()
+
+        yield from self._player.play(shares[0], check_workers)
+        for worker in workers:
+            yield from worker.receive()
+
+        self._seconds_played += (seconds := time.perf_counter() - began)
+        if not self._workers and self._seconds_played > _SECONDS_BEFORE_WORKERS:
+            self._start_workers(min(self._processes, count, int(seconds / _SECONDS_A_SHARE)) - 1)
+
+    def _start_workers(self, count: int) -> None:
+        """An environment that cannot be sent to another process is played in this one."""
+        if count < 1:
+            return
+        try:
+            pickled = cloudpickle.dumps(self._make_player)
+        except Exception:
+            self._processes = 1
+            return
+        self._workers = [Worker(pickled) for _ in range(count)]
+        for worker in self._workers if self._wait_for_workers else []:
+            worker.wait_until_started()
+            if worker.failure:
+                raise TrainingError(f"{worker.failure}\nUse --threads 1 to play in one process.")

@@ -1,0 +1,118 @@
+"""An environment as three functions of values, traced once for all back ends."""
+
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
+
+from fastcem import xp
+from fastcem.errors import InputError
+from fastcem.features import Features
+from fastcem.heads import Gaussian, head_for
+from fastcem.streams import STREAM, Stream, at_step
+from fastcem.tracing import Shape, Symbol, as_condition, as_real, trace
+from fastcem.xp import State, Values
+
+
+class Sources(NamedTuple):
+    """Every value in them is a real, but for the stream, the step's number and `terminated`."""
+
+    reset: str  # (stream, tables) to state
+    observe: str  # (state) to observation
+    step: str  # (state, the action's parts, stream, number, tables) to (state, reward, terminated)
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """`reset(stream)`, `observe(state)` and `step(state, action, stream)`, as docs/environments.md describes."""
+
+    reset: Callable[..., State]
+    observe: Callable[[State], State]
+    step: Callable[..., tuple[State, Values, Values]]
+    observation_space: Box | Discrete[Any]
+    action_space: Box | Discrete[Any]
+    tables: tuple[NDArray[np.float64], ...] = ()  # further arguments of `reset` and `step`
+
+    @cached_property
+    def sources(self) -> Sources:
+        if not all(isinstance(space, Box | Discrete) for space in (self.observation_space, self.action_space)):
+            raise InputError("Dynamics take Box and Discrete spaces. For others, write a Gymnasium environment.")
+        sources = self._trace()
+        if sources != self._trace():
+            raise InputError(
+                f"{_place(self.step)}: the dynamics differ from call to call, so they cannot be compiled. "
+                "Draw random numbers with fastcem.uniform or fastcem.normal, and keep what changes in the state."
+            )
+        return sources
+
+    def _trace(self) -> Sources:
+        head, columns = head_for(self.action_space, 1), Features(self.observation_space).columns
+        tables: Shape = ("table",) * len(self.tables)
+        size = 0
+
+        def reset(stream: Stream, tables: State) -> State:
+            nonlocal size
+            state = self.reset(stream, *tables)
+            size = len(state) if isinstance(state, tuple | list) else 0
+            return _reals(state, max(size, 1), "reset's state", stream[1])
+
+        def observe(state: State) -> State:
+            observation = _reals(self.observe(state), columns, "the observation", state[0])
+            if not isinstance(space := self.observation_space, Discrete):
+                return observation
+            # Kernels index tables with it, and check no bounds.
+            index = observation[0] - int(space.start) if space.start else observation[0]
+            return (xp.where((index >= 0) & (index < int(space.n)), index, np.nan),)
+
+        def step(state: State, parts: State, stream: Stream, number: Values, tables: State) -> tuple[Any, ...]:
+            if isinstance(head, Gaussian):
+                scalings = zip(parts, *head.scaling, strict=True)
+                action = tuple(xp.clip(middle + half * part, low, high) for part, middle, half, low, high in scalings)
+            else:
+                action = parts[0] + start if (start := int(getattr(head.space, "start", 0))) else parts[0]
+            state, reward, terminated = self.step(state, action, at_step(stream, number), *tables)
+            if not isinstance(terminated, Symbol):
+                terminated = _reals((terminated,), 1, "", stream[1])[0] != 0
+            (reward,) = _reals((reward,), 1, "the reward", stream[1])
+            return _reals(state, size, "step's state", stream[1]), reward, as_condition(terminated)
+
+        reset_source = _traced(self.reset, reset, STREAM, tables)
+        state: Shape = ("real",) * size
+        step_source = _traced(self.step, step, state, ("real",) * head.parts, STREAM, "int", tables)
+        return Sources(reset_source, _traced(self.observe, observe, state), step_source)
+
+
+def box(*highs: float) -> Box:
+    """From -high to high."""
+    return Box(-np.array(highs, np.float32), np.array(highs, np.float32))
+
+
+def _reals(values: Any, count: int, name: str, any_value: Values) -> State:
+    """Plain numbers are spread over the copies too, since a kernel's variables cannot change their type."""
+    if not isinstance(values, tuple | list) or len(values) != count:
+        raise TypeError(f"{name} must be a tuple of {count} value{'s' * (count > 1)}")
+    reals = map(as_real, values)
+    return tuple(each if isinstance(each, Symbol) else xp.where(any_value == any_value, each, each) for each in reals)
+
+
+def _traced(original: Callable[..., Any], wrapped: Callable[..., Any], *shapes: Shape) -> str:
+    try:
+        return trace(wrapped, *shapes)
+    except Exception as error:
+        libraries = [Path(__file__).parents[1], Path(np.__file__).parent]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
+        place = f"{own[-1].filename}, line {own[-1].lineno}" if own else _place(original)
+        line = f"\n    {own[-1].line}" if own else ""
+        raise InputError(f"{place} cannot be compiled: {error}.{line}") from error
+
+
+def _place(function: Any) -> str:
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}, line {code.co_firstlineno}" if code else repr(function)

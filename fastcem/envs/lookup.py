@@ -1,0 +1,217 @@
+"""From an id, a factory or a vector environment to a task."""
+
+import importlib
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import gymnasium
+from gymnasium import Env
+from gymnasium.envs import registration
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.error import DependencyNotInstalled, DeprecatedEnv, UnregisteredEnv
+from gymnasium.vector import VectorEnv
+
+from fastcem.config import DEFAULT_ENV_ID, Config
+from fastcem.envs import acrobot, cartpole, mountain_car, pendulum
+from fastcem.envs.custom import EnvMaker
+from fastcem.envs.dynamics import Dynamics
+from fastcem.envs.grid import grid_dynamics
+from fastcem.envs.task import DEFAULT_TIME_LIMIT, Task
+from fastcem.errors import InputError
+from fastcem.external.copies import describe
+from fastcem.external.sources import PlainSource, PoolSource, VectorSource
+
+OwnEnv: TypeAlias = Callable[[], Env[Any, Any]] | VectorEnv[Any, Any, Any]
+
+# By entry point, so that an id which someone has registered anew is not taken for Gymnasium's.
+_FOLDER = "gymnasium.envs.classic_control"
+_CLASSIC = {
+    f"{_FOLDER}.acrobot:AcrobotEnv": acrobot.DYNAMICS,
+    f"{_FOLDER}.cartpole:CartPoleEnv": cartpole.DYNAMICS,
+    f"{_FOLDER}.continuous_mountain_car:Continuous_MountainCarEnv": mountain_car.CONTINUOUS_DYNAMICS,
+    f"{_FOLDER}.mountain_car:MountainCarEnv": mountain_car.DYNAMICS,
+    f"{_FOLDER}.pendulum:PendulumEnv": pendulum.DYNAMICS,
+}
+_GRIDS = (
+    "gymnasium.envs.toy_text.cliffwalking:CliffWalkingEnv",
+    "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv",
+    "gymnasium.envs.toy_text.taxi:TaxiEnv",
+)
+_GET_ENVPOOL = 'Install the extra with pip install "fastcem[envpool]"'
+
+
+def built_in_ids() -> list[str]:
+    return [spec.id for spec in gymnasium.registry.values() if spec.entry_point in (*_CLASSIC, *_GRIDS)]
+
+
+def find_task(config: Config, env: OwnEnv | None = None) -> Task:
+    if env is not None:
+        return _own_task(config, env)
+    env_id = config.env_id or DEFAULT_ENV_ID
+    if config.backend == "envpool":
+        return _pool_task(env_id, config)
+    try:
+        return _registered_task(env_id, config)
+    except DeprecatedEnv as error:
+        raise InputError(f"--env-id {env_id!r} is retired. {error}") from error
+    except (UnregisteredEnv, DependencyNotInstalled) as error:
+        if config.backend in (None, "auto") and _envpool_has(env_id):
+            return replace(_pool_task(env_id, config), note=f"Gymnasium cannot make {env_id}, so EnvPool plays it.")
+        if isinstance(error, DependencyNotInstalled):
+            raise InputError(f"--env-id {env_id!r} needs another package: {error}") from error
+        raise InputError(
+            f"--env-id {env_id!r} is not a known environment. {error} Name one of your own as module:Id. "
+            "`fastcem envs` lists the built-in ones."
+        ) from error
+
+
+def find_spec_of(env_id: str) -> EnvSpec:
+    """As `gymnasium.make` reads an id. A module may also lie in the working folder."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.append(str(Path.cwd()))
+        try:
+            importlib.import_module(module.removesuffix(".py"))
+        except Exception as error:
+            raise InputError(f"--env-id {env_id!r}: importing {module!r} raised {describe(error)}") from error
+    try:
+        namespace, base, version = registration.parse_env_id(name.strip())
+    except gymnasium.error.Error as error:
+        raise InputError(f"--env-id {env_id!r} is not an id such as CartPole-v1 or module:Id.") from error
+    if version is None:
+        version = registration.find_highest_version(namespace, base)
+    return gymnasium.spec(registration.get_env_id(namespace, base, version))
+
+
+def _registered_task(env_id: str, config: Config) -> Task:
+    spec = find_spec_of(env_id)
+    options = _changed_options(spec, config.options)
+    limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_TIME_LIMIT
+    make = partial(gymnasium.make, spec, max_episode_steps=limit, disable_env_checker=True, **options)
+    played_by: Any = (
+        None if config.backend == "gymnasium" or spec.additional_wrappers else _dynamics(spec, options, make)
+    )
+    if played_by:
+        spaces = played_by.observation_space, played_by.action_space
+    elif spec.vector_entry_point and not spec.additional_wrappers and not (config.group_size and spec.entry_point):
+        played_by = VectorSource(partial(gymnasium.make_vec, spec, max_episode_steps=limit, **options))
+        with closing(_made(env_id, partial(played_by.envs, 1))) as envs:
+            spaces = envs.single_observation_space, envs.single_action_space
+    else:
+        with closing(_made(env_id, make)) as env:
+            played_by, spaces = PlainSource(make), (env.observation_space, env.action_space)
+    name = f"{env_id.rpartition(':')[0]}:{spec.id}".lstrip(":")
+    task = Task(name, *spaces, limit, played_by, note=_limit_note(config, spec.max_episode_steps))
+    return _with_registration(task, spec, changed=bool(options))
+
+
+def _dynamics(spec: EnvSpec, options: dict[str, Any], make: Callable[[], Env[Any, Any]]) -> Dynamics | None:
+    if spec.entry_point in _GRIDS:
+        grid = _made(spec.id, make).unwrapped
+        if options and getattr(grid, "P", None) != getattr(make().unwrapped, "P", None):
+            raise InputError("These --env-kwargs draw a new map each time. Give one map as `desc`.")
+        return grid_dynamics(grid)
+    if options or spec.kwargs:
+        return None
+    if isinstance(spec.entry_point, EnvMaker):
+        return spec.entry_point.dynamics
+    return _CLASSIC.get(spec.entry_point) if isinstance(spec.entry_point, str) else None
+
+
+def _changed_options(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
+    """Without those that only repeat the registered value or the default."""
+    if not options or not isinstance(spec.entry_point, str) or not spec.entry_point.startswith("gymnasium."):
+        return options
+    parameters = inspect.signature(registration.load_env_creator(spec.entry_point)).parameters
+    usual = {name: parameter.default for name, parameter in parameters.items()} | spec.kwargs
+    for name, value in options.items():
+        if isinstance(usual.get(name), bool) and isinstance(value, str):  # "false" would count as true
+            raise InputError(f"In --env-kwargs, {name} must be true or false without quotes, not {value!r}.")
+    return {name: value for name, value in options.items() if name not in usual or usual[name] != value}
+
+
+def _own_task(config: Config, env: OwnEnv) -> Task:
+    if config.env_id or config.options or config.backend not in (None, "auto", "gymnasium"):
+        raise InputError("An `env` is played by the gymnasium back end. Leave out env_id, env_kwargs and backend.")
+    played_by: PlainSource | VectorSource
+    if isinstance(env, VectorEnv):
+        spec, played_by, spaces = env.spec, VectorSource(env), (env.single_observation_space, env.single_action_space)
+        if hasattr(env.unwrapped, "get_attr"):
+            spec = env.unwrapped.get_attr("spec")[0]
+        own_limit = spec and spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
+        wrapped, kind = env is not env.unwrapped, type(env.unwrapped)
+    elif callable(env):
+        with closing(_made("The `env` factory", env)) as made:
+            spec, spaces, kind = made.spec, (made.observation_space, made.action_space), type(made.unwrapped)
+            has_limit = made.has_wrapper_attr("_max_episode_steps")
+            own_limit, wrapped = made.get_wrapper_attr("_max_episode_steps") if has_limit else None, False
+        known = spec and gymnasium.registry.get(spec.id)
+        played_by = PlainSource(env, {known.id: known} if known else {})
+    else:
+        raise InputError("`env` must be a VectorEnv, or a function that makes an environment, as in lambda: MyEnv().")
+    limit = config.max_episode_steps or own_limit or DEFAULT_TIME_LIMIT
+    task = Task(spec.id if spec else kind.__name__, *spaces, limit, played_by, note=_limit_note(config, own_limit))
+    if not (spec and (known := gymnasium.registry.get(spec.id))) or wrapped or spec.additional_wrappers:
+        return task
+    ignored = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps", "render_mode")
+    options = _changed_options(known, {name: value for name, value in spec.kwargs.items() if name not in ignored})
+    return _with_registration(task, known, changed=bool(options) or own_limit != known.max_episode_steps)
+
+
+def _with_registration(task: Task, spec: EnvSpec, *, changed: bool) -> Task:
+    return replace(
+        task,
+        library_id=spec.id if str(spec.entry_point).startswith("gymnasium.") else None,
+        is_stock=not changed and task.time_limit == (spec.max_episode_steps or DEFAULT_TIME_LIMIT),
+        reward_threshold=spec.reward_threshold,
+    )
+
+
+def _envpool_has(env_id: str) -> bool:
+    return bool(find_spec("envpool")) and env_id in importlib.import_module("envpool").list_all_envs()
+
+
+def _pool_task(env_id: str, config: Config) -> Task:
+    if not find_spec("envpool"):
+        raise InputError(f"--backend envpool needs EnvPool. {_GET_ENVPOOL}.")
+    if not _envpool_has(env_id):
+        raise InputError(f"EnvPool has no {env_id!r}. See envpool.list_all_envs(), or use --backend gymnasium.")
+    if taken := {"num_envs", "batch_size", "num_threads", "seed", "env_seed"} & set(config.options):
+        raise InputError(f"fastcem sets EnvPool's {min(taken)} itself. Use --num-envs, --threads and --seed.")
+    import envpool
+
+    spec = _made(env_id, partial(envpool.make_spec, env_id, **config.options))
+    own_limit = spec.config.max_episode_steps if spec.config.max_episode_steps < 2**31 - 1 else None
+    limit = config.max_episode_steps or own_limit or DEFAULT_TIME_LIMIT
+    source = PoolSource(partial(envpool.make_gymnasium, env_id, max_episode_steps=limit, **config.options))
+    is_stock = not config.options and limit == (own_limit or DEFAULT_TIME_LIMIT)
+    warnings.filterwarnings("ignore", ".*precision lowered by casting to float32")  # of EnvPool's own spaces
+    spaces = spec.gymnasium_observation_space, spec.gymnasium_action_space
+    return Task(env_id, *spaces, limit, source, env_id, is_stock, spec.reward_threshold, _limit_note(config, own_limit))
+
+
+def _limit_note(config: Config, own_limit: int | None) -> str | None:
+    if config.max_episode_steps or own_limit:
+        return None
+    return f"The environment states no time limit, so episodes end after {DEFAULT_TIME_LIMIT:,} steps."
+
+
+def _made(name: str, make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except DependencyNotInstalled:
+        raise
+    except Exception as error:
+        cause = str(error).split(" was raised from the environment creator")[0]
+        raise InputError(
+            f"{name} could not be made. Check its --env-kwargs: {type(error).__name__}: {cause}"
+        ) from error

@@ -1,0 +1,27 @@
+"""What is to be learned, and what can play it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space
+
+from fastcem.envs.dynamics import Dynamics
+
+if TYPE_CHECKING:
+    from fastcem.external.sources import Source
+
+DEFAULT_TIME_LIMIT = 1000  # for an environment that states none, so that no episode is endless
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    time_limit: int
+    played_by: "Dynamics | Source"
+    library_id: str | None = None  # if it is Gymnasium's or EnvPool's own, and so may have a preset
+    # Targets are set for the registered task, and mean nothing under other options or another time limit.
+    is_stock: bool = False
+    reward_threshold: float | None = None
+    note: str | None = None

@@ -1,0 +1,1 @@
+"""Environments that fastcem can only step: Gymnasium's and EnvPool's."""

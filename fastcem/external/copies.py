@@ -1,0 +1,133 @@
+"""One interface to many copies of an external environment, whichever library steps them."""
+
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import Env
+from gymnasium.spaces import Box, Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from numpy.typing import NDArray
+
+from fastcem.agent import Agent
+
+Indices: TypeAlias = NDArray[np.int64]
+
+
+class Copies(ABC):
+    """Its arrays have a row for each copy. `step` reads `actions`, and writes the rest."""
+
+    restarts_singly = True  # whether a copy can begin an episode while others play on
+
+    def __init__(self, agent: Agent, count: int) -> None:
+        self._features, self._head, self.count = agent.features, agent.head, count
+        self.observations = np.zeros((count, agent.features.columns), np.float32)
+        self.actions = np.zeros((count, agent.head.parts), np.float32)
+        self.rewards, self.ended = np.zeros(count), np.zeros(count, bool)
+
+    @abstractmethod
+    def reset(self, copies: Indices, seeds: Indices) -> None: ...
+
+    @abstractmethod
+    def step(self, copies: Indices) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class PlainCopies(Copies):
+    """Ordinary environments, in a loop that skips the finished ones. Each episode has a seed of its own."""
+
+    def __init__(self, agent: Agent, count: int, make: Callable[[], Env[Any, Any]]) -> None:
+        super().__init__(agent, count)
+        self._make = make
+        self._envs: list[Env[Any, Any]] = []
+        space = agent.features.space
+        # Gymnasium's flatten takes longer than many a step.
+        self._is_row = isinstance(space, Box) and len(space.shape) == 1
+
+    def reset(self, copies: Indices, seeds: Indices) -> None:
+        for copy, seed in zip(copies.tolist(), seeds.tolist(), strict=True):
+            while len(self._envs) <= copy:
+                self._envs.append(self._make())
+            observation, _ = self._envs[copy].reset(seed=seed)
+            if (size := np.size(row := self._features.of_one(observation))) != self._features.columns:
+                raise ValueError(f"reset gave {size} numbers, which is no observation of {self._features.space}")
+            self.observations[copy] = row
+
+    def step(self, copies: Indices) -> None:
+        actions: Any = self._head.for_env(self.actions[copies])
+        if isinstance(self._head.space, Discrete):
+            actions = actions.tolist()
+        envs, observations, rewards, ended = self._envs, self.observations, self.rewards, self.ended
+        flatten = None if self._is_row else self._features.of_one
+        for index, copy in enumerate(copies.tolist()):
+            observation, reward, terminated, truncated, _ = envs[copy].step(actions[index])
+            ended[copy] = over = terminated or truncated
+            rewards[copy : copy + 1] = reward  # which may be an array of one
+            if not over:
+                observations[copy] = flatten(observation) if flatten else observation
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+class VectorCopies(Copies):
+    """A `VectorEnv` in any autoreset mode. All copies begin together, and what follows an end is ignored."""
+
+    restarts_singly = False
+
+    def __init__(self, agent: Agent, envs: VectorEnv[Any, Any, Any], *, is_ours: bool) -> None:
+        super().__init__(agent, envs.num_envs)
+        self._envs, self._is_ours = envs, is_ours
+        self._resets_itself = envs.metadata.get("autoreset_mode") != AutoresetMode.DISABLED
+
+    def reset(self, copies: Indices, seeds: Indices) -> None:
+        self.ended[:] = False
+        self.observations[:] = self._features.of_batch(self._envs.reset(seed=int(seeds[0]))[0], self.count)
+
+    def step(self, copies: Indices) -> None:
+        if not self._resets_itself and self.ended.any():
+            self._envs.reset(options={"reset_mask": self.ended.copy()})
+        observations, self.rewards[:], terminated, truncated, _ = self._envs.step(self._head.for_env(self.actions))
+        self.observations[:] = self._features.of_batch(observations, self.count)
+        np.logical_or(terminated, truncated, self.ended)
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._envs.close()
+
+
+class PoolCopies(Copies):
+    """An EnvPool, which steps any subset. It takes a seed only when it is made, so the first reset makes it."""
+
+    def __init__(self, agent: Agent, count: int, make: Callable[..., Any]) -> None:
+        super().__init__(agent, count)
+        self._make = make
+        self._pool: Any = None
+
+    def reset(self, copies: Indices, seeds: Indices) -> None:
+        if self._pool is None:
+            # Its copies count up from the seed, within int32.
+            self._pool = self._make(num_envs=self.count, seed=int(seeds[0]) % (2**31 - self.count))
+        self.observations[copies] = self._features.of_batch(self._pool.reset(copies)[0], len(copies))
+
+    def step(self, copies: Indices) -> None:
+        actions = self._head.for_env(self.actions.take(copies, 0))
+        observations, self.rewards[copies], terminated, truncated, _ = self._pool.step(actions, copies)
+        self.observations[copies] = self._features.of_batch(observations, len(copies))
+        self.ended[copies] = terminated | truncated
+
+    def close(self) -> None:
+        self._pool = None  # only its destructor ends its threads
+
+
+def describe(error: BaseException) -> str:
+    """An environment's exception, with the frames that are not fastcem's."""
+    package = Path(__file__).parents[1]
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(package)]
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_list(frames[-3:]))}".rstrip()

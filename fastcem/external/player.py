@@ -1,0 +1,127 @@
+"""Plays episodes on copies of an external environment, in this process."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcem.agent import Agent
+from fastcem.buffer import Batch, Layout
+from fastcem.collect import Request
+from fastcem.collect.accumulator import EpisodeAccumulator, Finished
+from fastcem.errors import TrainingError
+from fastcem.external.copies import Copies, Indices, describe
+from fastcem.kernels.cpu import acting
+from fastcem.kernels.cpu.layers import Array, Layers, aligned_zeros
+from fastcem.kernels.cpu.sampling import Scratch
+from fastcem.kernels.cpu.vector import LANES
+from fastcem.network import Network
+from fastcem.streams import open_stream
+
+_CPU = torch.device("cpu")
+
+
+class Job(NamedTuple):
+    request: Request  # of one run, on the CPU
+    episodes: range
+    keep_steps: bool
+
+
+class Player:
+    def __init__(
+        self, name: str, agent: Agent, layout: Layout, open_copies: Callable[[int], Copies], most: int, seed_bits: int
+    ) -> None:
+        """It steps `most` copies at once, unless `open_copies` gives another count than it asks for."""
+        self._name, self._agent, self._layout = name, agent, layout
+        self._open_copies, self._most, self._seed_bits = open_copies, most, seed_bits
+        self._opened: dict[tuple[int, bool], tuple[Copies, EpisodeAccumulator]] = {}
+        self.idle_steps = 0  # that a vector environment spent on finished copies
+        # The kernel runs a plain network itself. A table or a module gives it the outputs.
+        self._network = agent.network if isinstance(agent.network, Network) and agent.slopes else None
+        stand_in = self._network or Network((1, 1, 2))
+        self._layers, self._sizes = Layers.zeros(stand_in), np.array(stand_in.sizes)
+        self._memory = Scratch.zeros(agent), aligned_zeros(2, LANES, dtype=np.int64)
+        self._choices, self._no_outputs = np.array(agent.head.choices, np.int64), np.zeros((0, 0), np.float32)
+
+    def load_kernels(self) -> None:
+        nothing = torch.zeros(1, dtype=torch.int64, device=_CPU)
+        request = Request(
+            torch.zeros(1, self._agent.network.weight_count, dtype=torch.float32, device=_CPU), nothing, nothing, 0
+        )
+        accumulator, none = EpisodeAccumulator(self._layout, 0, _CPU, keep_steps=False), np.zeros(0, np.int64)
+        held = Batch(*(tensor.numpy() for tensor in accumulator.held))
+        self._actor(request, accumulator, held, self._no_outputs, self._no_outputs)(none)
+        acting.settle(none, np.zeros(0), np.zeros(0, bool), held, 1.0, 1)
+
+    def play(self, job: Job, between_steps: Callable[[], None]) -> Iterator[Finished]:
+        request, waiting, time_limit = job.request, np.array(job.episodes), self._layout.time_limit
+        copies, accumulator = self._open(job)
+        held = Batch(*(tensor.numpy() for tensor in accumulator.held))
+        act = self._actor(request, accumulator, held, copies.observations, copies.actions)
+        first_serials = request.first_serial + waiting - waiting % request.group_size
+        seeds = open_stream(request.seeds.numpy(), first_serials)[1] & (2**self._seed_bits - 1)
+        used = playing = np.zeros(0, np.int64)
+        # Emitting takes as long as many steps, so it waits until a good share of the copies is idle.
+        refill_at = copies.count // 2 if copies.restarts_singly else 0
+
+        while len(waiting) or len(playing):
+            if len(waiting) and len(playing) <= refill_at:
+                if len(done := np.setdiff1d(used, playing, assume_unique=True)):
+                    yield accumulator.emit(torch.from_numpy(done))
+                fresh = np.setdiff1d(np.arange(copies.count), playing, assume_unique=True)[: len(waiting)]
+                accumulator.begin(torch.from_numpy(fresh), torch.from_numpy(waiting[: len(fresh)]))
+                self._guarded(copies.reset, fresh, seeds[: len(fresh)])
+                waiting, seeds = waiting[len(fresh) :], seeds[len(fresh) :]
+                playing = np.concatenate([playing, fresh])
+                used = playing.copy()
+            act(playing)
+            self.idle_steps += 0 if copies.restarts_singly else copies.count - len(playing)
+            self._guarded(copies.step, playing)
+            playing = playing[: acting.settle(playing, copies.rewards, copies.ended, held, request.gamma, time_limit)]
+            between_steps()
+        yield accumulator.emit(torch.from_numpy(used))
+
+    def close(self) -> None:
+        while self._opened:
+            self._opened.popitem()[1][0].close()
+
+    def _open(self, job: Job) -> tuple[Copies, EpisodeAccumulator]:
+        """Evaluation has copies of its own, so that it leaves the random state of training's alone."""
+        count = min(self._most, len(job.episodes))
+        for (opened_count, keep_steps), opened in self._opened.items():
+            if keep_steps == job.keep_steps and opened_count >= count:
+                return opened
+        copies = self._open_copies(count)
+        accumulator = EpisodeAccumulator(self._layout, copies.count, _CPU, keep_steps=job.keep_steps)
+        return self._opened.setdefault((count, job.keep_steps), (copies, accumulator))
+
+    def _actor(
+        self, request: Request, accumulator: EpisodeAccumulator, held: Batch[Array], observations: Array, actions: Array
+    ) -> Callable[[Indices], None]:
+        head, weights, features = self._agent.head, request.weights[0], self._agent.features
+        seed, holding = int(request.seeds[0]), int(request.holding[0])
+        rules = acting.Rules(seed, holding, request.first_serial, request.greedy, head.noise, head.reach)
+        before = self._layers, *self._memory, self._sizes, self._choices, rules
+        after = accumulator.episodes.numpy(), held, actions
+        if self._network:
+            acting.load_weights(weights.numpy(), self._sizes, self._layers)
+            return lambda playing: acting.act(*before, playing, observations, self._no_outputs, *after)
+        outputs_of: Callable[[Tensor], Tensor] = self._agent.network.function(weights)
+
+        @torch.no_grad()
+        def act(playing: Indices) -> None:
+            if features.indexed:  # a state outside the space counts as not finite
+                observations[(observations < 0) | (observations >= features.inputs)] = np.nan
+            rows = torch.from_numpy(observations[playing])
+            outputs = outputs_of(rows).float().contiguous().numpy() if len(rows) else self._no_outputs
+            acting.act(*before, playing, observations, outputs, *after)
+
+        return act
+
+    def _guarded(self, method: Callable[..., None], *arguments: Indices) -> None:
+        try:
+            method(*arguments)
+        except Exception as error:
+            raise TrainingError(f"{self._name} raised {describe(error)}") from error

@@ -1,0 +1,146 @@
+"""How the network's outputs become actions: a softmax over each choice, or a Gaussian around a mean.
+
+Inside fastcem an action is a row of parts. A choice counts from 0, and a real part is scaled to [-1, 1].
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from fastcem import xp
+from fastcem.errors import InputError
+from fastcem.streams import action_chance, action_noise
+from fastcem.xp import Values
+
+_WIDEST_RANGE = 1e6  # wider bounds mean "any number"
+
+
+@dataclass(frozen=True)
+class Categorical:
+    space: Discrete[Any] | MultiDiscrete | MultiBinary
+    choices: tuple[int, ...]  # of each part
+
+    randomness = staticmethod(action_chance)
+    noise = reach = 1.0  # unused, but kernels take them of every head
+
+    @property
+    def parts(self) -> int:
+        return len(self.choices)
+
+    @property
+    def outputs(self) -> int:
+        return sum(self.choices)
+
+    @property
+    def is_one_softmax(self) -> bool:
+        return self.parts == 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.uint8 if max(self.choices) <= 256 else torch.int32
+
+    def best(self, outputs: Tensor) -> Tensor:
+        return torch.stack([logits.argmax(1) for logits in outputs.split(self.choices, 1)], 1)
+
+    def sample(self, outputs: Tensor, chances: Tensor) -> Tensor:
+        """The first action at which the softmax's cumulative probability passes the chance."""
+        actions = []
+        for logits, chance in zip(outputs.split(self.choices, 1), chances.unbind(1), strict=True):
+            # Actions go first because torch is slow along a short last axis.
+            cumulative = logits.T.contiguous().softmax(0).cumsum(0)
+            actions.append((cumulative[:-1] <= chance * cumulative[-1]).sum(0))
+        return torch.stack(actions, 1)
+
+    def summed_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        pairs = zip(outputs.split(self.choices, 1), actions.long().unbind(1), strict=True)
+        return torch.stack([cross_entropy(*pair, reduction="sum") for pair in pairs]).sum()
+
+    def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
+        """[row, part] actions as a new batch of the space's own."""
+        shaped = actions.astype(self.space.dtype).reshape(-1, *self.space.shape or ())
+        return shaped if isinstance(self.space, MultiBinary) else shaped + self.space.start
+
+
+def gaussian_step(output: Values, deviation: Values, noise: Values, reach: Values) -> tuple[Values, Values, Values]:
+    """For the kernels: a part's action `deviation` noises from its mean, its loss, and the slope at the output."""
+    mean = reach * xp.tanh(output / reach)
+    return mean + noise * deviation, deviation * deviation / 2, deviation / noise * ((mean / reach) ** 2 - 1)
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """Its noise is fixed, since one learned from elites collapses. Its mean stays within `reach` of the middle."""
+
+    space: Box
+    noise: float
+
+    randomness = staticmethod(action_noise)
+    choices = ()
+    is_one_softmax = False
+    dtype = torch.float32
+
+    @property
+    def parts(self) -> int:
+        return self.space.low.size
+
+    outputs = parts
+
+    @cached_property
+    def _bounded(self) -> NDArray[np.bool_]:
+        return np.ravel(self.space.high / 2 - self.space.low / 2 < _WIDEST_RANGE / 2)
+
+    @cached_property
+    def reach(self) -> float:
+        return 1.0 if self._bounded.all() else 1000.0
+
+    @cached_property
+    def scaling(self) -> tuple[NDArray[np.float64], ...]:
+        """Each part's middle, half range, lowest and highest value."""
+        low, high = (bound.ravel().astype(np.float64) for bound in (self.space.low, self.space.high))
+        start = np.where(self._bounded, low, np.clip(-1, low, high - 2))
+        half = np.where(self._bounded, (high - low) / 2, 1)
+        return start + half, half, low, high
+
+    def best(self, outputs: Tensor) -> Tensor:
+        return self.reach * (outputs / self.reach).tanh()
+
+    def sample(self, outputs: Tensor, deviations: Tensor) -> Tensor:
+        return self.best(outputs) + self.noise * deviations
+
+    def summed_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """The cross-entropy, less a constant."""
+        return ((actions - self.best(outputs)) / self.noise).square().sum() / 2
+
+    def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
+        middle, half, low, high = self.scaling
+        scaled = np.minimum(np.maximum(middle + half * actions, low), high)
+        if not np.issubdtype(self.space.dtype, np.floating):
+            scaled = scaled.round()
+        return np.reshape(scaled.astype(self.space.dtype), (-1, *self.space.shape))
+
+
+Head: TypeAlias = Categorical | Gaussian
+
+
+def head_for(space: Space[Any], noise: float) -> Head:
+    match space:
+        case Discrete():
+            return Categorical(space, (int(space.n),))
+        case MultiDiscrete():
+            return Categorical(space, tuple(space.nvec.ravel().tolist()))
+        case MultiBinary():
+            return Categorical(space, (2,) * int(np.prod(space.shape)))
+        case Box():
+            return Gaussian(space, noise)
+    raise InputError(
+        f"The action space {space} is not supported. Wrap the environment in gymnasium.wrappers.TransformAction "
+        "to give it a Discrete, MultiDiscrete, MultiBinary or Box one."
+    )

@@ -1,0 +1,102 @@
+"""Opens a saved run again: its settings, its environment and its state."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any
+
+from torch import nn
+
+from fastcem.config import BUDGETS, Config, flag
+from fastcem.console import as_command
+from fastcem.envs.lookup import OwnEnv
+from fastcem.errors import InputError
+from fastcem.plan import Plan, make_plan
+from fastcem.referee import Stop, spend
+from fastcem.runs.checkpoint import Checkpoint
+from fastcem.runs.spaces import space_from_data
+from fastcem.stack import Stack
+from fastcem.team import Team
+
+# These decide where and for how long a run trains, but not what an iteration learns.
+MAY_CHANGE = (
+    *BUDGETS,
+    "target_return",
+    "stop_on",
+    "eval_every",
+    "device",
+    "backend",
+    "threads",
+    "num_envs",
+    "quiet",
+    "profile",
+)
+
+
+def resume(config: Config, env: OwnEnv | None, module: nn.Module | None, team: Team) -> tuple[Plan, Stack, float]:
+    """The plan, the state, and the seconds of training so far."""
+    if config.run_dir and config.run_dir != config.resume:
+        raise InputError("--resume goes on in the run's own folder. Leave out --run-dir, or copy the folder first.")
+    # Only the first rank's machine need have the folder.
+    checkpoint: Any = team.from_first(Checkpoint.load(str(config.resume)) if team.rank == 0 else None)
+    saved, folder, contents = checkpoint.config, str(checkpoint.folder), checkpoint.contents
+    require_trust(checkpoint, config.env_id, env, ["train", f"--resume={folder}"])
+    changed = changed_settings(saved, replace(config, env_id=None))
+    if config.backend not in (None, "auto") and "envpool" in {config.backend} ^ {contents["backend"]}:
+        raise InputError("--backend cannot change to or from envpool, whose tasks may differ from Gymnasium's.")
+    changed["backend"] = "envpool" if contents["backend"] == "envpool" else changed.get("backend", saved.backend)
+    plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, team)
+    stack, seconds = checkpoint.restore(Stack.start(plan), plan.agent), contents["train_seconds"]
+
+    if contents["solved"] and plan.target is not None and plan.target <= saved.target_return:
+        command = as_command(["fastcem", "train", f"--resume={folder}", "--target-return=inf"])
+        raise InputError(f"The run is solved. To train on, give a higher target, as in: {command}")
+    if stop := spend(plan, stack, seconds)[0][0]:
+        budget = Stop(stop).name
+        command = as_command(
+            ["fastcem", "train", f"--resume={folder}", f"{flag(budget)}={2 * getattr(plan.config, budget)}"]
+        )
+        raise InputError(f"The run has spent its {flag(budget)}. Budgets are totals, so extend it with: {command}")
+    return plan, stack, seconds
+
+
+def changed_settings(saved: Config, given: Config, fixed: Sequence[str] = ()) -> dict[str, Any]:
+    """Any budget that is given replaces all the saved ones."""
+    has_budget = any(getattr(given, name) for name in BUDGETS if name not in fixed)
+    changed: dict[str, Any] = dict.fromkeys(BUDGETS) if has_budget else {}
+    for name in (field.name for field in fields(Config) if field.name not in ("resume", "run_dir")):
+        value, saved_value = getattr(given, name), getattr(saved, name)
+        if value is not None and name in MAY_CHANGE and name not in fixed:
+            changed[name] = value
+        elif value is not None and value != saved_value:
+            raise InputError(f"{flag(name)} cannot change when a run resumes: it was {saved_value!r}. Leave it out.")
+    return changed
+
+
+def _same_id(saved: Config, env_id: str | None) -> bool:
+    """The saved id has its version, which the given one may lack."""
+    return bool(env_id and saved.env_id and env_id in (saved.env_id, saved.env_id.rpartition("-v")[0]))
+
+
+def require_trust(checkpoint: Checkpoint, env_id: str | None, env: OwnEnv | None, command: list[str]) -> None:
+    """An id that names a module imports code, which a stranger's run must not be able to do."""
+    saved = checkpoint.config.env_id or ""
+    if checkpoint.contents["has_own_env"] and env is None:
+        raise InputError(
+            f"The run in {str(checkpoint.folder)!r} was given its environment in Python. Pass `env` again."
+        )
+    if env_id and not _same_id(checkpoint.config, env_id):
+        raise InputError(f"--env-id cannot change: the run was trained on {saved!r}.")
+    if env is None and ":" in saved and not env_id:
+        repeated = as_command(["fastcem", *command, f"--env-id={saved}"])
+        raise InputError(f"The run's environment imports code. If you trust it, name it yourself: {repeated}")
+
+
+def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: nn.Module | None, team: Team) -> Plan:
+    if env is not None:
+        config = replace(config, env_id=None, env_kwargs=None, backend=None)
+    plan = make_plan(config, env, checkpoint.with_saved_state(module), team)
+    for name in ("observation_space", "action_space"):
+        now, saved = getattr(plan.task, name), space_from_data(checkpoint.contents[name])
+        if now != saved and (now.shape is None or now.shape != saved.shape or not now.shape or name == "action_space"):
+            raise InputError(f"The environment's {name} is now {now}, and the run was trained on {saved}.")
+    return plan

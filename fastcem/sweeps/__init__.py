@@ -1,0 +1,1 @@
+"""Many runs, trained together in stacks by the loop that trains one."""

@@ -1,0 +1,135 @@
+"""Turns a function of values into straight-line source, which torch, Numba and Triton can all run.
+
+The function is called once, on symbols that note what is done to them. Its loops, helpers and constants
+vanish in the process, so the source is all that a kernel depends on, and its hash is a safe cache key.
+"""
+
+import hashlib
+import itertools
+import linecache
+import math
+from collections.abc import Callable
+from typing import Any, Literal, NoReturn, TypeAlias
+
+Kind: TypeAlias = Literal["bool", "int", "real", "table"]
+Shape: TypeAlias = "Kind | tuple[Shape, ...]"
+
+_numbers = itertools.count()
+
+
+class Symbol:
+    """One number for each copy of an environment, known only by the expression that computes it."""
+
+    __array_priority__ = 1000  # so that NumPy's numbers leave the arithmetic to it
+
+    def __init__(self, kind: Kind, template: str, *operands: "Symbol | float") -> None:
+        self.kind, self.template, self.operands, self.number = kind, template, operands, next(_numbers)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a value holds a number for each copy, so `if`, `and`, `or`, `not`, `min` and `max` cannot test it. "
+            "Use xp.where, &, |, ~, xp.minimum and xp.maximum"
+        )
+
+    def __float__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a value holds a number for each copy, so math, NumPy and lists cannot take it. Use xp")
+
+    __index__ = __array__ = __round__ = __float__
+
+    def __neg__(self) -> "Symbol":
+        return Symbol("real", "-{}", as_real(self))
+
+    def __abs__(self) -> "Symbol":
+        return Symbol("real", "abs({})", as_real(self))
+
+    def __invert__(self) -> "Symbol":
+        return Symbol("bool", "~{}", as_condition(self))
+
+    def __floordiv__(self, other: Any) -> "Symbol":
+        return Symbol("real", "xp.floor({})", _combine("/", self, other))
+
+    def __mod__(self, other: Any) -> "Symbol":
+        """With the sign of the divisor, as in Python."""
+        return _combine("-", self, _combine("*", self // other, other))
+
+    def __pow__(self, power: Any) -> Any:
+        if isinstance(power, Symbol) or power % 1 or power < 1:
+            raise TypeError("** takes a whole power of 1 or more. Use /, xp.sqrt, xp.exp and xp.log")
+        return math.prod([self] * (int(power) - 1), start=self)
+
+
+def as_real(value: Any) -> Symbol | float:
+    if not isinstance(value, Symbol):
+        return float(value)
+    return value if value.kind == "real" else Symbol("real", "xp.real({})", value)
+
+
+def as_condition(value: Any) -> Symbol:
+    if not (isinstance(value, Symbol) and value.kind == "bool"):
+        raise TypeError("a comparison of values is needed here. Beside & and |, put each comparison in parentheses")
+    return value
+
+
+def _combine(sign: str, *operands: Any) -> Symbol:
+    template = f"{{}} {sign} {{}}"
+    whole = all(each.kind == "int" if isinstance(each, Symbol) else type(each) is int for each in operands)
+    if whole and sign in ("+", "-", "*", "&", "^", "<<", ">>"):
+        return Symbol("int", template, *operands)
+    if sign in ("&", "|", "^", "<<", ">>"):
+        return Symbol("bool", template, *map(as_condition, operands))
+    return Symbol("real" if sign in "+-*/" else "bool", template, *map(as_real, operands))
+
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "and": "&", "or": "|", "xor": "^"}
+for _name, _sign in (_OPERATORS | {"lshift": "<<", "rshift": ">>"}).items():
+    setattr(Symbol, f"__{_name}__", lambda left, right, sign=_sign: _combine(sign, left, right))
+    setattr(Symbol, f"__r{_name}__", lambda right, left, sign=_sign: _combine(sign, left, right))
+for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    setattr(Symbol, f"__{_name}__", lambda left, right, sign=_sign: _combine(sign, left, right))
+
+
+def trace(function: Callable[..., Any], *shapes: Shape) -> str:
+    """The source of a function named `traced`. `function` must return a symbol, or nested tuples of them."""
+    names = [f"p{index}" for index in range(len(shapes))]
+    result = function(*map(_parameter, shapes, names))
+    spelling: dict[int, str] = {}
+    variables: dict[str, str] = {}  # by expression, so that each is computed once
+
+    def spell(value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"({''.join(f'{spell(item)}, ' for item in value)})"
+        return spelling[value.number] if isinstance(value, Symbol) else f"({value!r})"
+
+    for symbol in _needed_for(result):
+        expression = symbol.template.format(*map(spell, symbol.operands))
+        spelling[symbol.number] = variables.setdefault(expression, f"v{len(variables)}")
+    body = [f"{name} = {expression}" for expression, name in variables.items()] + [f"return {spell(result)}"]
+    return "\n    ".join([f"def traced({', '.join(names)}):", *body]) + "\n"
+
+
+def _parameter(shape: Shape, name: str) -> Any:
+    if isinstance(shape, tuple):
+        return tuple(_parameter(item, f"{name}[{index}]") for index, item in enumerate(shape))
+    return Symbol(shape, name)
+
+
+def _needed_for(result: Any) -> list[Symbol]:
+    found, pending = {}, [result]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, tuple):
+            pending += value
+        elif isinstance(value, Symbol) and value.number not in found:
+            found[value.number] = value
+            pending += value.operands
+    return [found[number] for number in sorted(found)]
+
+
+def define(source: str, **namespace: Any) -> Any:
+    """The function of a traced source, with these globals. It is named by its hash, and `inspect` can read it."""
+    name = f"traced_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    source, file = source.replace("traced", name, 1), f"<{name}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    namespace = {"__name__": __name__, "nan": math.nan, "inf": math.inf} | namespace
+    exec(compile(source, file, "exec"), namespace)
+    return namespace[name]
