@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
 
-from tyro.conf import arg
+from tyro.conf import FlagConversionOff, arg
 
 from fastcem.errors import InputError
 from fastcem.presets import Method, PresetName, StopOn
@@ -81,7 +81,7 @@ class Config:
     """Adam's step size. (default: the preset's, or 0.01)"""
     noise: IfGiven[float] = None
     """Standard deviation of continuous actions, in half ranges. (default: the preset's, or 0.5)"""
-    normalize: IfGiven[bool] = None
+    normalize: FlagConversionOff[IfGiven[bool]] = None
     """Whether to scale observations by their running mean and spread. (default: the preset's, or True)"""
     seed: IfGiven[int] = None
     """Equal seeds give equal runs. (default: 0)"""

@@ -45,7 +45,8 @@ def select_elites(
 
 def _at_ranks(groups: Any, ranks: Any) -> tuple[Any, Any, Any]:
     """Each group's worst score, and those at its run's two ranks."""
-    if isinstance(groups, Tensor):
+    runs: Any
+    if not isinstance(groups, np.ndarray):
         ordered, runs = groups.sort().values, torch.arange(len(groups), device=groups.device)
     else:
         ordered, runs = np.sort(groups), np.arange(len(groups))

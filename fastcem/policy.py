@@ -70,4 +70,4 @@ def _batch_shape(space: Space[Any], observation: Any) -> tuple[int, ...]:
     shape = np.shape(observation)
     if shape[(axes := max(len(shape) - len(space.shape), 0)) :] != space.shape:
         raise ValueError(f"it has shape {shape}")
-    return shape[:axes]
+    return tuple(shape[:axes])

@@ -48,8 +48,10 @@ BY_ENVIRONMENT = {
     ),
     "FrozenLake-v1": Method(episodes=1024, target_return=0.72, proof_episodes=131072),
     "FrozenLake8x8-v1": Method(episodes=2048, target_return=0.86, proof_episodes=8192),
-    "Taxi-v4": Method(episodes=4096, target_return=7.8, proof_episodes=16384),
-    "CliffWalking-v1": Method(episodes=4096, group_size=0, percentile=95, target_return=-13),
+    "Taxi-v4": Method(
+        episodes=8192, group_size=32, percentile=90, learning_rate=0.005, target_return=7.8, proof_episodes=16384
+    ),
+    "CliffWalking-v1": Method(episodes=4096, group_size=0, percentile=98, target_return=-13),
     "LunarLander-v3": Method(episodes=256, group_size=0),
 }
 

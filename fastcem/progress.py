@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-PerRun: TypeAlias = NDArray[Any]
+PerRun: TypeAlias = Any  # a NumPy array
 
 
 class Progress(NamedTuple):

@@ -40,7 +40,9 @@ class Stack(NamedTuple):
     @classmethod
     def start(cls, plan: Plan, members: Sequence[Member] = (), numbers: Sequence[int] = (0,)) -> "Stack":
         method, device, network = plan.method, plan.backend.device, plan.agent.network
-        seeds, rates, percentiles = zip(*members or [(plan.seed, method.learning_rate, method.percentile)], strict=True)
+        seeds, rates, percentiles = zip(
+            *members or [Member(plan.seed, method.learning_rate, method.percentile)], strict=True
+        )
         seed_tensor = torch.tensor(seeds, device="cpu")
         weights = network.initial_weights(seed_tensor).to(device)
         scaling = Scaling.start(weights, plan.agent.features.columns * method.normalize)
@@ -74,7 +76,7 @@ class Stack(NamedTuple):
     @staticmethod
     def join(stacks: Sequence["Stack"]) -> "Stack":
         """They must have had equally many iterations."""
-        stack: Stack = _map(lambda *fields: (torch.cat if torch.is_tensor(fields[0]) else np.concat)(fields), *stacks)  # type: ignore[operator]
+        stack: Stack = _map(lambda *fields: (torch.cat if torch.is_tensor(fields[0]) else np.concat)(fields), *stacks)
         return stack
 
 

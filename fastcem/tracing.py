@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NoReturn, TypeAlias
 
 Kind: TypeAlias = Literal["bool", "int", "real", "table"]
-Shape: TypeAlias = "Kind | tuple[Shape, ...]"
+Shape: TypeAlias = Any  # of a parameter: a Kind, or nested tuples of them
 
 _numbers = itertools.count()
 
@@ -48,6 +48,15 @@ class Symbol:
     def __floordiv__(self, other: Any) -> "Symbol":
         return Symbol("real", "xp.floor({})", _combine("/", self, other))
 
+    def __rfloordiv__(self, other: Any) -> "Symbol":
+        return _combine("/", other, self) // 1
+
+    def __rmod__(self, other: Any) -> "Symbol":
+        return _combine("-", other, _combine("*", other // self, self))
+
+    def __pos__(self) -> "Symbol":
+        return self
+
     def __mod__(self, other: Any) -> "Symbol":
         """With the sign of the divisor, as in Python."""
         return _combine("-", self, _combine("*", self // other, other))
@@ -55,7 +64,7 @@ class Symbol:
     def __pow__(self, power: Any) -> Any:
         if isinstance(power, Symbol) or power % 1 or power < 1:
             raise TypeError("** takes a whole power of 1 or more. Use /, xp.sqrt, xp.exp and xp.log")
-        return math.prod([self] * (int(power) - 1), start=self)
+        return self if power == 1 else _combine("*", self, self ** (power - 1))
 
 
 def as_real(value: Any) -> Symbol | float:

@@ -12,7 +12,7 @@ def test_each_run_matches_torch_adam_and_its_own_bits_alone():
 
     stacked = Adam.start(weights)
     for gradient, active in zip(gradients, activity, strict=True):
-        stacked = stacked.step(gradient, rates, active)
+        stacked = stacked.step(4 * gradient * active, 4 * active, rates)
 
     for run in range(3):
         reference = weights[run].clone()
@@ -21,6 +21,6 @@ def test_each_run_matches_torch_adam_and_its_own_bits_alone():
         for gradient in gradients[activity[:, run, 0], run]:
             reference.grad = gradient
             optimizer.step()
-            alone = alone.step(gradient[None], rates[[run]], torch.tensor([[True]]))
+            alone = alone.step(gradient[None], torch.tensor([[1]]), rates[[run]])
         torch.testing.assert_close(stacked.weights[run], reference)
         assert torch.equal(stacked.weights[run], alone.weights[0])

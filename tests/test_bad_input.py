@@ -48,7 +48,7 @@ def test_a_bad_setting_is_refused_by_name(name, values):
 
 def test_settings_as_people_write_them_equal_the_plain_ones():
     written = Config(total_timesteps=1e6, hidden=64, device=torch.device("cpu"), percentile=70, run_dir="a")
-    assert written == Config(total_timesteps=1_000_000, hidden=(64,), percentile=70.0, run_dir=Path("a"))
+    assert written == Config(total_timesteps=1_000_000, hidden=(64,), device="cpu", percentile=70.0, run_dir=Path("a"))
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,10 @@ from tyro.conf import UseAppendAction, arg
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from fastcem import commands
-from fastcem.config import OF_THE_PROCESS, Config, IfGiven
+from fastcem.config import OF_THE_PROCESS, Config
 
 _FUNCTIONS = {"eval": "evaluate", "envs": "list_envs"}  # where the function has another name
+_SEEDS = "How many, counting up from --seed. (default: 16)"
 _SWEEP = """Train every combination of the settings that are given, on many seeds at once.
 
 Each setting takes alternatives, as in --learning-rate 0.003 0.01. Repeat --hidden for each network.
@@ -25,7 +26,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     """The name of the command's function, and its arguments. For `train`, they are those of `Config`."""
     arguments = sys.argv[1:] if arguments is None else arguments
     json_flag = ("json", Annotated[bool, arg(help="Print one JSON object.")], False)
-    seeds = ("seeds", Annotated[IfGiven[int], arg(help="How many, counting up from --seed. (default: 16)")], None)
+    seeds = ("seeds", Annotated[int | None, arg(help=_SEEDS, help_behavior_hint="")], None)
     seconds = ("seconds", Annotated[float, arg(help="How long to time each combination.")], 0.5)
     makers: dict[str, Callable[[], Any]] = {
         "train": lambda: Config,

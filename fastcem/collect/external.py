@@ -45,7 +45,7 @@ class ExternalCollector(Collector):
             if self._wait_for_workers and not self._workers:
                 self._start_workers(self._processes - 1)
             for run in range(runs):
-                weights, seeds, holding = (tensor[run : run + 1].cpu() for tensor in request[:3])  # type: ignore[attr-defined]
+                weights, seeds, holding = (tensor[run : run + 1].cpu() for tensor in request[:3])
                 own = request._replace(weights=weights, seeds=seeds, holding=holding)
                 fill(buffer, run, self._share_out(Job(own, range(episodes), buffer.keeps_steps)))
             if self.counts_lanes:

@@ -34,7 +34,9 @@ class EnvMaker:
 
     dynamics: Dynamics
 
-    def __call__(self) -> "DynamicsEnv":
+    def __call__(self, **options: Any) -> gymnasium.Env[Any, Any]:
+        if any(value is not None for value in options.values()):
+            raise TypeError(f"registered dynamics take no {' or '.join(options)}")
         return DynamicsEnv(self.dynamics)
 
 

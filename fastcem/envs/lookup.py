@@ -147,7 +147,7 @@ def _own_task(config: Config, env: OwnEnv) -> Task:
         spec, played_by, spaces = env.spec, VectorSource(env), (env.single_observation_space, env.single_action_space)
         if hasattr(env.unwrapped, "get_attr"):
             spec = env.unwrapped.get_attr("spec")[0]
-        own_limit = spec and spec.kwargs.get("max_episode_steps", spec.max_episode_steps)
+        own_limit = spec.kwargs.get("max_episode_steps", spec.max_episode_steps) if spec else None
         wrapped, kind = env is not env.unwrapped, type(env.unwrapped)
     elif callable(env):
         with closing(_made("The `env` factory", env)) as made:

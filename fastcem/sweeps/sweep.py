@@ -108,7 +108,7 @@ class Sweep:
             if team.rank == 0:
                 results.plot()
                 self._say(str(results))
-        return team.from_first(results if team.rank == 0 else None)  # type: ignore[arg-type]
+        return team.from_first(results if team.rank == 0 else Results(Path(), [], {}))
 
     def _open(self, cleanup: ExitStack) -> tuple[float, list[Wave]]:
         """Take the folder. Returns the seconds spent so far, and what is left to do."""

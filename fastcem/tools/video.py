@@ -45,7 +45,10 @@ def film(
     for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         os.environ.setdefault(driver, "dummy")  # pygame opens both, even to draw into an array
     try:
-        options = config.options | {"render_mode": "rgb_array", "max_episode_steps": config.max_episode_steps}
+        options: dict[str, Any] = config.options | {
+            "render_mode": "rgb_array",
+            "max_episode_steps": config.max_episode_steps,
+        }
         env = (
             make or partial(gymnasium.make, find_spec_of(config.env_id or ""), disable_env_checker=True, **options)
         )()

@@ -8,6 +8,7 @@ import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
 from fastcem import Config, Trainer, load_policy
+from fastcem.collect import Request
 from fastcem.streams import HOLD
 from tests.probes.plain import Echo
 from tests.support import all_pairs, assert_right_gradient, constant_policy, plan_for, play, train
@@ -113,8 +114,9 @@ def test_offsets_past_two_to_the_31(cuda, hidden):
             return like.new_empty(shape)
         return torch.from_numpy(np.memmap(name, like.numpy().dtype, "w+", shape=shape))
 
+    seeds = small.lengths.new_tensor([1, 2])
     large = replace(plan.new_buffer(2, 5), **{name: vast(name) for name in ("observations", "actions", "slopes")})
-    plan.backend.collector.play(weights, small.lengths.new_tensor([1, 2]), 0, large)
+    plan.backend.collector.play(Request(weights, seeds, 0 * seeds, 0), large)
     assert all(map(torch.equal, all_pairs(large, 1), all_pairs(small, 1)))
     gradients = [plan.backend.cross_entropy(weights, buffer, small.lengths > 0)[1] for buffer in (large, small)]
     assert torch.equal(*gradients)

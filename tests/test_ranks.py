@@ -1,0 +1,77 @@
+"""One run over real processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from fastcem.runs.checkpoint import Checkpoint
+from tests.support import ROOT, python, read_metrics, train, weights_in
+
+
+def torchrun(ranks, flags):
+    options = f"--nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {free_port()}"
+    process = python("-m", "torch.distributed.run", *options.split(), "-m", *flags.split(), PYTHONPATH=str(ROOT))
+    assert process.returncode == 0, process.stderr
+    return process.stdout
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (3, {"episodes": 7, "percentile": 90}),  # one elite, so two ranks have none
+        (2, {"env_id": "Pendulum-v1", "episodes": 40}),  # five groups, and normalisation
+    ],
+)
+def test_ranks_play_one_process_batch_and_make_its_update(ranks, settings):
+    flags = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+    output = torchrun(ranks, f"fastcem.train {flags} --max-iterations 2 --run-dir run")
+    alone = train(max_iterations=2, **settings)
+    assert output.count("Training on") == 1 and f"{ranks} ranks" in output
+    for ours, theirs in zip(read_metrics(Path("run")), read_metrics(alone.run_dir), strict=True):
+        assert all(ours[name] == theirs[name] for name in ("env_steps", "elites"))
+        assert all(
+            float(ours[name]) == pytest.approx(float(theirs[name])) for name in ("reward_bound", "reward_mean", "loss")
+        )
+    states = [Checkpoint.load(folder).state for folder in ("run", alone.run_dir)]
+    torch.testing.assert_close(states[0]["mean"], states[1]["mean"], rtol=1e-4, atol=1e-7)
+    torch.testing.assert_close(states[0]["policy"], states[1]["policy"], rtol=0, atol=1e-4)
+
+
+def test_a_killed_rank_ends_the_others_and_the_run_resumes_on_more():
+    # Started as on separate nodes, with no launcher to end the survivor.
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+    flags = [sys.executable, *"-m fastcem.train --target-return inf --max-iterations 1e6 --run-dir run --quiet".split()]
+    first, second = (
+        subprocess.Popen(flags, env=os.environ | place | {"RANK": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    )
+    with first, second:
+        try:
+            while not (Path("run/checkpoint.pt").exists() and Checkpoint.load("run").contents["iterations"]):
+                assert first.poll() is None
+                time.sleep(0.1)
+            second.kill()
+            assert "lost touch" in first.communicate(timeout=30)[1] and first.returncode == 1
+        finally:
+            first.kill()
+            second.kill()
+    budget = json.loads(Path("run/summary.json").read_bytes())["iterations"] + 3
+    torchrun(3, f"fastcem.train --resume run --max-iterations {budget}")
+    assert [int(row["iteration"]) for row in read_metrics(Path("run"))] == list(range(1, budget + 1))
+
+
+def test_a_sweep_splits_its_runs():
+    assert torchrun(2, "fastcem sweep --seeds 3 --run-dir s").count("3 of 3 runs solved") == 1
+    assert torch.equal(weights_in("s/runs/0001"), weights_in(train(seed=1).run_dir))
