@@ -1,4 +1,4 @@
-"""CartPole on the CPU, against every peer."""
+"""CartPole on the CPU, against JAX, the tutorial, and the peer with the shortest command. `external` has the rest."""
 
 from benchmarks.measure import Case, Fastcem, Peer
 from benchmarks.report import Report, describe_machine
@@ -12,24 +12,23 @@ PEERS: list[Case] = [
     Peer("jax-plain", 32),
     Peer("jax-plain", 4096),
     Peer("gym-numpy", 64),
-    Peer("gym-numpy", 128),
-    Peer("gym-numpy", 4096),
-    Peer("gym-sync", 32),
-    Peer("envpool", 32),
     TUTORIAL,
 ]
-OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, HUGE, Fastcem(f"{LARGE.flags} --backend torch")]
+ONE_THREAD, AVX2 = Fastcem(f"{LARGE.flags} --threads 1"), Fastcem(LARGE.flags, avx2=True)
+OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, ONE_THREAD, AVX2, HUGE]
 
 
 def compare_on_cpu(seeds: int) -> None:
     DEFAULT.measure(0)  # fills the kernel cache
     # Our runs sit next to the peer of the headline ratio. The time to the target varies most on small batches.
     report = Report([*TUNED_JAX, *OURS, *PEERS], seeds, thrice=[*TUNED_JAX[:-1], ON_BATCH])
-    print(describe_machine("jax", "envpool"))
+    print(describe_machine("jax"))
     report.print_table([*OURS, *PEERS])
     report.print_ratios(
         ("steps_per_second", LARGE, YARDSTICK),
         ("steps_per_second", HUGE, LARGE),
+        ("steps_per_second", LARGE, ONE_THREAD),
+        ("steps_per_second", AVX2, LARGE),
         ("train_seconds", ON_BATCH, report.fastest(TUNED_JAX, "train_seconds")),
         ("command_seconds", DEFAULT, report.fastest(PEERS, "command_seconds")),
         ("command_seconds", COLD, TUTORIAL),

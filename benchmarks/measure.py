@@ -8,6 +8,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 ROOT = Path(__file__).parent.parent
 
@@ -47,22 +48,30 @@ class Peer:
 @dataclass(frozen=True)
 class Fastcem:
     flags: str = ""
+    command: str = "train"
     cold_cache: bool = False
+    avx2: bool = False  # compiled as for a CPU without AVX-512
+    ranks: int = 1
 
     def __str__(self) -> str:
-        return f"fastcem {self.flags}".strip() + (", cold cache" if self.cold_cache else "")
+        remarks = ", cold cache" * self.cold_cache + ", AVX2" * self.avx2 + f", {self.ranks} ranks" * (self.ranks > 1)
+        return f"fastcem {'' if self.command == 'train' else self.command + ' '}{self.flags}".strip() + remarks
 
     def measure(self, seed: int) -> Result:
         with tempfile.TemporaryDirectory() as folder:
             variables = {"NUMBA_CACHE_DIR": str(Path(folder, "cache"))} if self.cold_cache else {}
-            _, seconds = _run(
-                ["fastcem.train", *self.flags.split(), f"--seed={seed}", f"--run-dir={folder}"], variables
-            )
+            if self.avx2:
+                variables |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+            launcher = f"torch.distributed.run --nproc-per-node {self.ranks} -m".split() * (self.ranks > 1)
+            flags = [*self.flags.split(), f"--seed={seed}", f"--run-dir={folder}"]
+            _, seconds = _run([*launcher, "fastcem", self.command, *flags], variables)
             summary = json.loads(Path(folder, "summary.json").read_bytes())
-        return Result(summary["solved"], summary["env_steps"], summary["train_seconds"], seconds)
+        solved = summary["solved"] == summary.get("runs", True)
+        return Result(solved, summary["env_steps"], summary["train_seconds"], seconds)
 
 
-Case = Fastcem | Peer
+class Case(Protocol):
+    def measure(self, seed: int) -> Result: ...
 
 
 def _run(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:

@@ -3,22 +3,10 @@
 import tempfile
 from statistics import median
 
-import gymnasium
-import numpy as np
 import tyro
 
-from fastcem import Config, Policy, Trainer, load_policy
-
-
-def mean_return(policy: Policy, episodes: int, seed: int) -> float:
-    envs = gymnasium.make_vec("CartPole-v1", episodes)
-    observations, _ = envs.reset(seed=seed)
-    returns, playing = np.zeros(episodes), np.ones(episodes, bool)
-    while playing.any():
-        observations, rewards, terminated, truncated, _ = envs.step(policy.act(observations))
-        returns += rewards * playing
-        playing &= ~(terminated | truncated)
-    return float(returns.mean())
+from benchmarks.scoring import true_return
+from fastcem import Config, Trainer
 
 
 def main(seeds: int = 100, episodes: int = 1000) -> None:
@@ -32,7 +20,7 @@ def main(seeds: int = 100, episodes: int = 1000) -> None:
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as folder:
             summaries.append(Trainer(Config(seed=seed, run_dir=folder, quiet=True)).run())
-            scores.append(mean_return(load_policy(folder), episodes, seed))
+            scores.append(true_return("CartPole-v1", folder, episodes)[0])
     iterations = [summary.iterations for summary in summaries]
     print(f"Solved {sum(bool(summary.solved) for summary in summaries)} of {seeds} seeds.")
     print(f"Iterations: median {median(iterations):g}, most {max(iterations)}.")

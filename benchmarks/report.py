@@ -37,7 +37,7 @@ class Report:
         return max(cases, key=lambda case: self._speed(case, measure))
 
     def print_table(self, cases: Iterable[Case]) -> None:
-        print("\nMedian (lowest-highest) over seeds.\n")
+        print("\nMedian (lowest to highest) over seeds.\n")
         print("| trainer | solved | million steps/s | loop, ms | whole command, s |\n|---|---|---|---|---|")
         for case in cases:
             results = self._results[case]
@@ -58,4 +58,4 @@ class Report:
 
 def spread(values: list[float]) -> str:
     middle, low, high = (f"{float(f'{pick(values):.3g}'):,g}" for pick in (median, min, max))
-    return f"{middle} ({low}-{high})"
+    return f"{middle} ({low} to {high})"

@@ -33,8 +33,10 @@ class Speed:
     seconds_per_iteration: float
 
 
-def measure_speed(config: Config, seconds: float, env: OwnEnv | None = None, module: nn.Module | None = None) -> Speed:
-    """Of whole iterations from a new network, with no logs or evaluations. The first one only warms up."""
+def measure_speed(
+    config: Config, seconds: float, env: OwnEnv | None = None, module: nn.Module | None = None, *, iterations: int = 1
+) -> Speed:
+    """Of at least so many seconds and iterations from a new network, after one to warm up. Nothing is logged."""
     plan = make_plan(config, env, module)
     plan.load_kernels(lambda: None)
     buffer = plan.new_buffer(1, plan.method.episodes)
@@ -42,7 +44,7 @@ def measure_speed(config: Config, seconds: float, env: OwnEnv | None = None, mod
         with plan.backend.running(), torch.no_grad():
             first = stack = iterate(plan, Stack.start(plan), buffer)[0]
             began = time.perf_counter()
-            while (taken := time.perf_counter() - began) < seconds or stack is first:
+            while (taken := time.perf_counter() - began) < seconds or stack.iterations <= iterations:
                 stack, _ = iterate(plan, stack, buffer)
     finally:
         plan.backend.collector.close()
