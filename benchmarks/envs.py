@@ -9,8 +9,9 @@ from gymnasium.envs.classic_control import CartPoleEnv
 class SlowCartPole(CartPoleEnv):
     def step(self, action: Any) -> Any:
         sum(number * number for number in range(3000))  # about 0.2 ms of Python
-        return super().step(action)
+        return super().step(action)  # type: ignore[no-untyped-call]
 
 
-gymnasium.register("PlainCartPole-v1", CartPoleEnv, 475, max_episode_steps=500)
-gymnasium.register("SlowCartPole-v1", SlowCartPole, 475, max_episode_steps=500)
+KINDS: dict[str, Any] = {"PlainCartPole-v1": CartPoleEnv, "SlowCartPole-v1": SlowCartPole}
+for env_id, kind in KINDS.items():
+    gymnasium.register(env_id, kind, reward_threshold=475, max_episode_steps=500)

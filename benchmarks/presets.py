@@ -28,9 +28,7 @@ def main(seeds: int = 10, picture: Path = Path("presets.png")) -> None:
     with tempfile.TemporaryDirectory() as folder:
         tutorial = [Peer("tutorial", 16).measure(seed).train_seconds for seed in range(5)]
         print(f"\nThe tutorial's loop brings CartPole to 475 in {spread(tutorial)} s.\n")
-        print(
-            "| environment | target | seeds that reach it | return | million steps | loop, s |\n|---|---|---|---|---|---|"
-        )
+        print("| environment | target | seeds that reach it | return | million steps | loop, s |\n" + "|---" * 6 + "|")
         budgets = {}
         for env_id, target in TARGETS.items():
             configs = [

@@ -136,6 +136,7 @@ def _external_backend(
     from fastcem.kernels.cpu.jit import announcing_compilation
 
     device, time_limit, processes, wait_for_workers = choice.device, task.time_limit, 1, False
+    check: Callable[[], None] = lambda: None  # noqa: E731 (only a plain environment has workers)
     if not choice.kernels:
         cross_entropy = _plain_cross_entropy(agent, time_limit, device)
     elif choice.kernels == "numba":
@@ -145,7 +146,8 @@ def _external_backend(
     match source:
         case PlainSource():
             threads = processes = min(config.threads or min(threads, _MOST_PROCESSES), config.num_envs or threads)
-            wait_for_workers = processes > 1 and bool(config.threads or source.why_no_replay)
+            wait_for_workers = processes > 1 and bool(source.why_no_replay or config.threads)
+            check = source.check_in_worker
         case PoolSource() if not config.threads and not source.gains_from_threads(agent):
             threads = 1
         case VectorSource():
@@ -156,7 +158,7 @@ def _external_backend(
         partial(source.open, agent, threads),
     )
     make_player = partial(Player, task.name, agent, layout, open_copies, copies, source.seed_bits)
-    collector = ExternalCollector(layout, make_player, copies, processes, wait_for_workers=wait_for_workers)
+    collector = ExternalCollector(layout, make_player, check, copies, processes, wait_for_workers=wait_for_workers)
     return Backend(choice.name, device, threads, collector, cross_entropy, announcing_compilation)
 
 

@@ -16,6 +16,8 @@ class ModuleNetwork:
     """It works on a copy in evaluation mode, so that the policy that learns is the one that played."""
 
     def __init__(self, module: nn.Module, features: Features, outputs: int) -> None:
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            raise InputError("A scripted module cannot be trained. Pass the nn.Module that it was made from.")
         self._module, self._features = copy.deepcopy(module).to("cpu", torch.float32).eval(), features
         self.sizes = (features.inputs, outputs)
         wanted = f"The module must turn [batch, {features.inputs}] inputs into [batch, {outputs}] outputs"
@@ -53,7 +55,9 @@ class ModuleNetwork:
             outputs: Tensor = functional_call(
                 self._module, state, ((rows - scaling[0]) * scaling[1] if scaling.numel() else rows,)
             )
-            return outputs
+            return outputs.reshape(
+                len(rows), self.sizes[1]
+            )  # a module that ends in squeeze() drops the axis of one row
 
         return outputs_of
 

@@ -20,6 +20,7 @@ from fastcem.errors import InputError
 from fastcem.memory import require_memory
 from fastcem.presets import Method, preset_for
 from fastcem.profile import Profile, unprofiled
+from fastcem.runs.spaces import space_to_data
 from fastcem.team import Team
 
 
@@ -80,6 +81,7 @@ def make_plan(
     if module is not None and (config.hidden or not isinstance(module, nn.Module)):
         raise InputError("`module` must be a torch.nn.Module, and takes the place of `hidden`.")
     task = find_task(config, env)
+    space_to_data(task.observation_space)  # refuses one that could not be saved
     choice = choose_backend(config, task, has_module=module is not None)
     on_gpu = choice.device.type != "cpu" and not in_sweep  # a sweep fills the card with runs, not with a large batch
     preset = preset_for(config.preset, task.library_id, choice.name, on_gpu=on_gpu)

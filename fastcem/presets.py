@@ -52,7 +52,7 @@ BY_ENVIRONMENT = {
         episodes=8192, group_size=32, percentile=90, learning_rate=0.005, target_return=7.8, proof_episodes=16384
     ),
     "CliffWalking-v1": Method(episodes=4096, group_size=0, percentile=98, target_return=-13),
-    "LunarLander-v3": Method(episodes=256, group_size=0),
+    "LunarLander-v3": Method(episodes=256, group_size=0, proof_episodes=1024),
 }
 
 # A GPU plays a batch side by side, so a smaller one takes as long. 65,536 episodes give a warp to each

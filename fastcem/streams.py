@@ -6,6 +6,7 @@ stand, and are traced for the kernels.
 """
 
 import math
+import operator
 from enum import IntEnum
 from typing import Final, TypeAlias
 
@@ -76,12 +77,18 @@ def at_step(stream: Stream, step: Values) -> Stream:
 
 def uniform(stream: Stream, index: int, low: Values = 0.0, high: Values = 1.0) -> Values:
     """The `index`-th random number of a reset or a step. Equal indices give the same number."""
-    return low + (high - low) * draw(stream, -1 - index)
+    return low + (high - low) * _environments_draw(stream, index, 0)
 
 
 def normal(stream: Stream, index: int) -> Values:
     """As `uniform`, from the standard normal distribution, and independent of the uniform numbers."""
-    return _as_normal(uniform(stream, 2**15 + 2 * index), uniform(stream, 2**15 + 2 * index + 1))
+    return _as_normal(_environments_draw(stream, index, 1), _environments_draw(stream, index, 2))
+
+
+def _environments_draw(stream: Stream, index: int, kind: int) -> Values:
+    if not 0 <= operator.index(index) < 2**14:
+        raise ValueError(f"the index of a random number must be from 0 to 16,383, not {index}")
+    return draw(stream, -1 - int(index) - kind * 2**14)
 
 
 def _as_normal(first: Values, second: Values) -> Values:

@@ -51,6 +51,7 @@ def test_code_that_cannot_be_compiled_is_refused_at_the_users_line(backend, rewa
     assert "uniform" in cause or f"line {reward.__code__.co_firstlineno} " in str(refusal.value)
 
 
+@pytest.mark.parametrize("backend", ["fused", "torch", "gymnasium"])
 def test_operators_mean_what_they_do_in_python_and_no_kernel_is_stale(backend):
     def reward(x):
         return SETTINGS["pay"] * (
@@ -62,6 +63,8 @@ def test_operators_mean_what_they_do_in_python_and_no_kernel_is_stale(backend):
         _, buffer = play(plan_for(env_id="Own-v0", backend=backend))
         starts = all_pairs(buffer)[0].flatten().double().numpy()
         np.testing.assert_allclose(buffer.returns[0], reward(starts), atol=2e-5)
+    register(lambda x: (x > -5) + (x < 5) - -(x == x))
+    assert play(plan_for(env_id="Own-v0", backend=backend))[1].returns.unique().tolist() == [3]
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|normalized|render)")

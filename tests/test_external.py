@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from gymnasium.envs.classic_control import AcrobotEnv
 from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, OneOf, Sequence, Text, Tuple
 from gymnasium.vector.utils import concatenate, create_empty_array
 
@@ -32,7 +34,7 @@ OBSERVATIONS = [
     MultiDiscrete([[2, 3]], start=[[4, -1]]),
     MultiBinary([2, 2]),
     Tuple([Discrete(3), Box(-1, 1, (2,))]),
-    Dict([("z", Discrete(2)), ("a", Dict(b=MultiBinary(3)))]),
+    Dict([(np.str_("z"), Discrete(2)), ("a", Dict(b=MultiBinary(3)))]),
     Text(4),
     OneOf([Discrete(2), Box(0, 1, (2,))]),
 ]
@@ -53,12 +55,13 @@ SPACES = [*((space, Discrete(2)) for space in OBSERVATIONS), *((Box(-1, 1, (2,))
 )
 def test_each_kind_of_space_is_learned_with_the_default_settings(observations, actions):
     make = Echo.maker(observations, actions)
-    policy, env = load_policy(train(make, max_iterations=25, threads=1).run_dir), make()
+    policy, env = load_policy(folder := train(make, max_iterations=25, threads=1).run_dir), make()
     singly = [policy.act(observation) for observation in env.shown]
     assert all(map(actions.contains, singly))
     assert max(env.miss(case, action) for case, action in enumerate(singly)) < 0.25
     batch = concatenate(observations, env.shown, create_empty_array(observations, 2))
     np.testing.assert_allclose(policy.act(batch), singly, atol=1e-4)
+    assert fastcem.evaluate(folder, env=make).mean_return > -0.5
 
 
 @pytest.mark.parametrize(("observations", "actions"), SPACES[6:7] + SPACES[10:14], ids=str)
@@ -78,10 +81,9 @@ def test_a_vector_environment_and_the_gradient_kernel_take_each_kind_of_head(obs
     ],
 )
 def test_an_unsupported_space_names_the_mend(observations, actions, mend):
-    env = Endless()
-    env.observation_space, env.action_space = observations, actions
+    odd = type("Odd", (Endless,), {"observation_space": observations, "action_space": actions})
     with pytest.raises(InputError, match=mend):
-        plan_for(lambda: env)
+        plan_for(odd)
 
 
 def test_normalisation_is_torchs_on_scaled_inputs():
@@ -121,6 +123,12 @@ def test_a_wrapped_environment_keeps_its_limit_but_not_the_stock_target():
     )
     assert (plan.task.time_limit, plan.target) == (1500, None)
     assert plan_for(gymnasium.make_vec("CartPole-v1", 2, max_episode_steps=30)).target is None
+    assert (
+        plan_for(
+            gymnasium.vector.SyncVectorEnv([lambda: gymnasium.wrappers.TimeLimit(Endless(), 1500)])
+        ).task.time_limit
+        == 1500
+    )
     with pytest.raises(InputError, match="lambda"):
         plan_for(gymnasium.make("CartPole-v1"))
 
@@ -157,7 +165,13 @@ def test_workers_play_the_same_run_and_may_print(capfd):
 
 @pytest.mark.parametrize(
     ("fault", "threads", "cause"),
-    [("raises", 1, "KeyError: 'the motor is gone'"), ("raises", 2, "plain.py"), ("dies", 2, "died: exit status 7")],
+    [
+        ("raises", 1, "KeyError: 'the motor is gone'"),
+        ("exits", 1, "SystemExit"),
+        ("shrinks", 1, "does not fit"),
+        ("raises", 2, "plain.py"),
+        ("dies", 2, "died: exit status 7"),
+    ],
 )
 def test_a_fault_ends_the_run_with_its_cause_and_the_last_good_policy(fault, threads, cause, tmp_path):
     before, settings = (
@@ -166,19 +180,47 @@ def test_a_fault_ends_the_run_with_its_cause_and_the_last_good_policy(fault, thr
     )
     with pytest.raises(TrainingError, match=cause):
         train(
-            partial(Endless, fault, 35, os.getpid() if threads > 1 else None),
+            partial(Endless, fault, 55, os.getpid() if threads > 1 else None),
             threads=threads,
             run_dir="run",
             **settings,
         )
     assert psutil.Process().children() == before
     assert json.loads(Path("run/summary.json").read_bytes())["stop_reason"] == "failed"
-    assert torch.equal(weights_in("run"), weights_in(train(Endless, max_iterations=3, threads=1, **settings).run_dir))
+    assert torch.equal(weights_in("run"), weights_in(train(Endless, max_iterations=5, threads=1, **settings).run_dir))
 
 
 def test_an_environment_that_cannot_be_pickled_is_played_here():
     lock = threading.Lock()
-    assert train(lambda: lock and Endless(), threads=2, max_iterations=1, max_episode_steps=2).iterations == 1
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        assert train(lambda: lock and Endless(), threads=2, max_iterations=1, max_episode_steps=2).iterations == 1
+
+
+def test_workers_see_what_a_script_has_changed_or_stay_out(monkeypatch):
+    monkeypatch.setattr(Endless, "pay", 100)
+    trainer = Trainer(Config(env_id="Endless-v0", threads=2, max_episode_steps=1))
+    with closing(trainer):
+        assert trainer.step().returns.unique().tolist() == [0, 100] and len(psutil.Process().children()) > 0
+
+    monkeypatch.setattr(AcrobotEnv, "dt", 0.1)
+    settings = {"env_id": "Acrobot-v1", "backend": "gymnasium", "max_episode_steps": 3, "max_iterations": 1}
+    with pytest.warns(UserWarning, match="another episode"):
+        shared = train(threads=2, **settings)
+    assert torch.equal(weights_in(shared.run_dir), weights_in(train(threads=1, **settings).run_dir))
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cause"),
+    [
+        (lambda one=Endless(): one, {}, "a new environment at each call"),  # noqa: B008
+        (lambda: gymnasium.make_vec("CartPole-v1"), {}, "Pass a VectorEnv itself"),
+        (lambda: gymnasium.make("MountainCar-v0"), {"max_episode_steps": 400}, "after 200 steps"),
+        (Echo.maker(Dict({1.5: Discrete(2)}), Discrete(2)), {}, "keys of a Dict"),
+    ],
+)
+def test_a_misleading_factory_is_refused(env, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        plan_for(env, **settings)
 
 
 def test_workers_take_an_environment_from_a_notebook_cell():
@@ -187,10 +229,11 @@ import os, fastcem, gymnasium
 class Whose(gymnasium.Env):
     observation_space = action_space = gymnasium.spaces.Discrete(2)
     def reset(self, *, seed=None, options=None): return 0, {}
-    def step(self, action): return 0, os.getpid(), True, False, {}
+    def step(self, action): open(f"{os.getpid()}.pid", "w").close(); return 0, 0, True, False, {}
 gymnasium.register("Whose-v0", Whose)
 trainer = fastcem.Trainer(fastcem.Config(threads=2, quiet=True), env=lambda: gymnasium.make("Whose-v0"))
-len(trainer.step().returns.unique())
+trainer.step()
+sum(name.endswith(".pid") for name in os.listdir())
 """
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     assert nbclient.NotebookClient(notebook, timeout=120).execute().cells[0].outputs[-1].data["text/plain"] == "2"
@@ -208,7 +251,7 @@ def test_a_module_in_the_working_folder_is_imported_only_when_named():
         with pytest.raises(InputError, match="--env-id=mine:Mine-v0"):
             attempt()
     assert not Path("imported").exists()
-    assert python("-c", "import fastcem; print(fastcem.load_policy('run').act([0]))").stdout in ("0\n", "1\n")
+    assert python("-c", "import fastcem; print(fastcem.load_policy('run').act([0, 0]))").stdout in ("0\n", "1\n")
     assert "Mean return" in command("eval", "run", "--env-id=mine:Mine-v0").stdout
 
 

@@ -27,7 +27,7 @@ def test_a_resumed_run_is_the_unbroken_one(backend, env_id):
     settings = {"env_id": env_id, "backend": backend, "episodes": 32, "seed": 3, "eval_every": 3, "threads": 1}
     unbroken = train(max_iterations=9, **settings)
     train(max_iterations=4, run_dir="my run é", **settings)
-    resumed = train(resume="my run é", max_iterations=9, num_envs=5)
+    resumed = train(resume="my run é", max_iterations=9, num_envs=None if backend == "torch" else 5)
 
     states = [Checkpoint.load(each.run_dir).state for each in (unbroken, resumed)]
     assert all(torch.equal(states[0][name], states[1][name]) for name in states[0] if name != "best_policy")

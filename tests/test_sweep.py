@@ -59,6 +59,9 @@ def test_the_command_takes_alternatives_and_leaves_runs_that_other_commands_use(
     assert rates == sorted(rates, reverse=True) and rates[0] == 1 > rates[-1]
     assert "12 of 12 runs" in process.stdout and "never" in process.stdout and Path("s/curves.png").exists()
     assert fastcem.evaluate(Path("s", rows[0]["run_dir"])).mean_return > 300
+    for folder in ("s", "s/runs/0011"):
+        with pytest.raises(InputError, match="belongs to a sweep"):
+            train(resume=folder, max_iterations=60)
 
 
 def test_a_failing_run_does_not_harm_the_others():

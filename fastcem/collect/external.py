@@ -1,15 +1,14 @@
 """The `gymnasium` and `envpool` collector. The policy acts on the CPU, beside the environments, on any device."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
-
-import cloudpickle
 
 from fastcem.buffer import EpisodeBuffer, Layout
 from fastcem.collect import Collector, Request
 from fastcem.collect.accumulator import Finished, fill
-from fastcem.errors import TrainingError
 from fastcem.external.player import Job, Player
+from fastcem.external.shipping import pickle_with_own_modules
 from fastcem.external.worker import Worker
 
 # A worker takes seconds of another core to start, and a millisecond a batch.
@@ -25,11 +24,18 @@ class ExternalCollector(Collector):
     """
 
     def __init__(
-        self, layout: Layout, make_player: Callable[[], Player], copies: int, processes: int, *, wait_for_workers: bool
+        self,
+        layout: Layout,
+        make_player: Callable[[], Player],
+        check_in_worker: Callable[[], None],
+        copies: int,
+        processes: int,
+        *,
+        wait_for_workers: bool,
     ) -> None:
         self.layout, self._make_player, self._copies = layout, make_player, copies
         self._processes, self._wait_for_workers = processes, wait_for_workers
-        self._player = make_player()
+        self._player, self._check_in_worker = make_player(), check_in_worker
         self._workers: list[Worker] = []
         self._seconds_played = 0.0
 
@@ -58,14 +64,21 @@ class ExternalCollector(Collector):
             raise
 
     def close(self) -> None:
+        self._end_workers()
+        self._player.close()
+
+    def _end_workers(self) -> None:
         while self._workers:
             worker = self._workers.pop()
             if not worker.is_ready:
                 worker.kill()
             worker.close()
-        self._player.close()
 
     def _share_out(self, job: Job) -> Iterator[Finished]:
+        if failed := next((worker for worker in self._workers if worker.failure), None):
+            if failed.has_died:
+                raise TrainingError(failed.failure)
+            self._play_alone(f"a worker could not start. {failed.failure}")
         began, count = time.perf_counter(), len(job.episodes)
         workers = [worker for worker in self._workers if worker.is_ready][: count - 1]
         # Interleaved, since the episodes of a group are alike in length.
@@ -86,16 +99,18 @@ class ExternalCollector(Collector):
             self._start_workers(min(self._processes, count, int(seconds / _SECONDS_A_SHARE)) - 1)
 
     def _start_workers(self, count: int) -> None:
-        """An environment that cannot be sent to another process is played in this one."""
         if count < 1:
             return
         try:
-            pickled = cloudpickle.dumps(self._make_player)
-        except Exception:
-            self._processes = 1
+            pickled = pickle_with_own_modules((self._make_player, self._check_in_worker))
+        except Exception as error:
+            self._play_alone(f"it cannot be pickled: {error}")
             return
         self._workers = [Worker(pickled) for _ in range(count)]
         for worker in self._workers if self._wait_for_workers else []:
             worker.wait_until_started()
-            if worker.failure:
-                raise TrainingError(f"{worker.failure}\nUse --threads 1 to play in one process.")
+
+    def _play_alone(self, cause: str) -> None:
+        warnings.warn(f"The environment is played in one process, since {cause}", stacklevel=1)
+        self._end_workers()
+        self._processes = 1

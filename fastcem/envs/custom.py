@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from fastcem import xp
 from fastcem.envs.dynamics import Dynamics
-from fastcem.streams import at_step, open_stream
+from fastcem.heads import Gaussian, head_for
+from fastcem.streams import open_stream
+from fastcem.tracing import define
 
 
 def register(
@@ -41,29 +45,38 @@ class EnvMaker:
 
 
 class DynamicsEnv(gymnasium.Env[Any, Any]):
-    """Calls the functions as they were written, on NumPy's numbers, so that `print` and a debugger work in them."""
+    """Runs the traced source on NumPy's numbers, so that it is the very task that the kernels play."""
 
     def __init__(self, dynamics: Dynamics) -> None:
-        self._dynamics = dynamics
+        self._sources, self._head = dynamics.sources, head_for(dynamics.action_space, 1)
         self.observation_space, self.action_space = dynamics.observation_space, dynamics.action_space
 
-    @np.errstate(over="ignore")  # the streams' integers are meant to wrap
+    @np.errstate(all="ignore")  # the streams' integers are meant to wrap
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._stream, self._steps = open_stream(self.np_random.integers(2**63), np.int64(0)), np.int64(0)
-        self.state = tuple(map(np.float64, self._dynamics.reset(self._stream)))
+        self.state = _function(self._sources.reset)(self._stream, ())
         return self._observation(), {}
 
-    @np.errstate(over="ignore")
+    @np.errstate(all="ignore")
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if isinstance(space := self.action_space, Box):
-            action = tuple(np.clip(np.ravel(action), space.low.ravel(), space.high.ravel(), dtype=np.float64))
+        parts = np.ravel(action).astype(np.float64)
+        if isinstance(self._head, Gaussian):
+            middle, half, _, _ = self._head.scaling
+            parts = (parts - middle) / (half + (half == 0))
         else:
-            action = np.float64(action)
-        state, reward, terminated = self._dynamics.step(self.state, action, at_step(self._stream, self._steps))
-        self.state, self._steps = tuple(map(np.float64, state)), self._steps + 1
+            parts -= getattr(self.action_space, "start", 0)
+        self.state, reward, terminated = _function(self._sources.step)(self.state, parts, self._stream, self._steps, ())
+        self._steps += 1
         return self._observation(), float(reward), bool(terminated), False, {}
 
     def _observation(self) -> Any:
-        space = self.observation_space
-        return np.array(self._dynamics.observe(self.state), space.dtype).reshape(space.shape or ())[()]
+        space, values = self.observation_space, _function(self._sources.observe)(self.state)
+        if isinstance(space, Discrete):
+            return space.start + int(values[0])
+        return np.array(values, space.dtype).reshape(space.shape or ())
+
+
+@cache
+def _function(source: str) -> Any:
+    return define(source, xp=xp)

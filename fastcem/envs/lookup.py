@@ -17,7 +17,7 @@ from gymnasium import Env
 from gymnasium.envs import registration
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.error import DependencyNotInstalled, DeprecatedEnv, UnregisteredEnv
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from fastcem.config import DEFAULT_ENV_ID, Config
 from fastcem.envs import acrobot, cartpole, mountain_car, pendulum
@@ -45,6 +45,7 @@ _GRIDS = (
     "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv",
     "gymnasium.envs.toy_text.taxi:TaxiEnv",
 )
+_LIMIT = "_max_episode_steps"  # of the TimeLimit wrapper
 _GET_ENVPOOL = 'Install the extra with pip install "fastcem[envpool]"'
 
 
@@ -95,6 +96,11 @@ def find_spec_of(env_id: str) -> EnvSpec:
 def _registered_task(env_id: str, config: Config) -> Task:
     spec = find_spec_of(env_id)
     options = _changed_options(spec, config.options)
+    if options.get("render_mode") == "rgb_array":  # it draws nothing until it is asked to
+        options = {name: value for name, value in options.items() if name != "render_mode"}
+    if isinstance(spec.entry_point, str) and not spec.entry_point.startswith("gymnasium."):
+        # So that a worker gets the class as it is now, and does not import it anew.
+        spec = replace(spec, entry_point=_made(env_id, partial(registration.load_env_creator, spec.entry_point)))
     limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_TIME_LIMIT
     make = partial(gymnasium.make, spec, max_episode_steps=limit, disable_env_checker=True, **options)
     played_by: Any = (
@@ -145,21 +151,31 @@ def _own_task(config: Config, env: OwnEnv) -> Task:
     played_by: PlainSource | VectorSource
     if isinstance(env, VectorEnv):
         spec, played_by, spaces = env.spec, VectorSource(env), (env.single_observation_space, env.single_action_space)
-        if hasattr(env.unwrapped, "get_attr"):
-            spec = env.unwrapped.get_attr("spec")[0]
         own_limit = spec.kwargs.get("max_episode_steps", spec.max_episode_steps) if spec else None
-        wrapped, kind = env is not env.unwrapped, type(env.unwrapped)
+        if isinstance(inner := env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            spec, has_limit = inner.get_attr("spec")[0], all(inner.call("has_wrapper_attr", _LIMIT))
+            own_limit = max(inner.get_attr(_LIMIT)) if has_limit else None
+        wrapped, kind = env is not env.unwrapped, type(env.unwrapped).__name__
     elif callable(env):
-        with closing(_made("The `env` factory", env)) as made:
-            spec, spaces, kind = made.spec, (made.observation_space, made.action_space), type(made.unwrapped)
-            has_limit = made.has_wrapper_attr("_max_episode_steps")
-            own_limit, wrapped = made.get_wrapper_attr("_max_episode_steps") if has_limit else None, False
+        made, other = _made("The `env` factory", env), _made("The `env` factory", env)
+        if not isinstance(made, Env):
+            raise InputError(f"The `env` factory must return a gymnasium.Env, not {made!r}. Pass a VectorEnv itself.")
+        if made.unwrapped is other.unwrapped:
+            raise InputError("The `env` factory must make a new environment at each call, as in lambda: MyEnv().")
+        with closing(made), closing(other):
+            spec, spaces, kind = made.spec, (made.observation_space, made.action_space), type(made.unwrapped).__name__
+            has_limit = made.has_wrapper_attr(_LIMIT)
+            own_limit, wrapped = made.get_wrapper_attr(_LIMIT) if has_limit else None, False
         known = spec and gymnasium.registry.get(spec.id)
         played_by = PlainSource(env, {known.id: known} if known else {})
     else:
         raise InputError("`env` must be a VectorEnv, or a function that makes an environment, as in lambda: MyEnv().")
     limit = config.max_episode_steps or own_limit or DEFAULT_TIME_LIMIT
-    task = Task(spec.id if spec else kind.__name__, *spaces, limit, played_by, note=_limit_note(config, own_limit))
+    if own_limit and limit > own_limit:
+        raise InputError(
+            f"The `env` ends its episodes after {own_limit:,} steps. Give it the longer limit as you make it."
+        )
+    task = Task(spec.id if spec else kind, *spaces, limit, played_by, note=_limit_note(config, own_limit))
     if not (spec and (known := gymnasium.registry.get(spec.id))) or wrapped or spec.additional_wrappers:
         return task
     ignored = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps", "render_mode")
@@ -170,7 +186,7 @@ def _own_task(config: Config, env: OwnEnv) -> Task:
 def _with_registration(task: Task, spec: EnvSpec, *, changed: bool) -> Task:
     return replace(
         task,
-        library_id=spec.id if str(spec.entry_point).startswith("gymnasium.") else None,
+        library_id=spec.id if isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.") else None,
         is_stock=not changed and task.time_limit == (spec.max_episode_steps or DEFAULT_TIME_LIMIT),
         reward_threshold=spec.reward_threshold,
     )
@@ -208,7 +224,7 @@ def _limit_note(config: Config, own_limit: int | None) -> str | None:
 def _made(name: str, make: Callable[[], Any]) -> Any:
     try:
         return make()
-    except DependencyNotInstalled:
+    except (DependencyNotInstalled, InputError):
         raise
     except Exception as error:
         cause = str(error).split(" was raised from the environment creator")[0]

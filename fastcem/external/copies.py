@@ -54,14 +54,14 @@ class PlainCopies(Copies):
             while len(self._envs) <= copy:
                 self._envs.append(self._make())
             observation, _ = self._envs[copy].reset(seed=seed)
-            if (size := np.size(row := self._features.of_one(observation))) != self._features.columns:
-                raise ValueError(f"reset gave {size} numbers, which is no observation of {self._features.space}")
-            self.observations[copy] = row
+            self.observations[copy] = self._checked(self._features.of_one(observation))
 
     def step(self, copies: Indices) -> None:
         actions: Any = self._head.for_env(self.actions[copies])
         if isinstance(self._head.space, Discrete):
             actions = actions.tolist()
+        elif actions.ndim == 1:  # a space of shape () wants arrays too
+            actions = list(map(np.asarray, actions))
         envs, observations, rewards, ended = self._envs, self.observations, self.rewards, self.ended
         flatten = None if self._is_row else self._features.of_one
         for index, copy in enumerate(copies.tolist()):
@@ -70,6 +70,13 @@ class PlainCopies(Copies):
             rewards[copy : copy + 1] = reward  # which may be an array of one
             if not over:
                 observations[copy] = flatten(observation) if flatten else observation
+        if not over:  # one is enough to catch a wrong shape, which NumPy might have spread over the row
+            self._checked(flatten(observation) if flatten else observation)
+
+    def _checked(self, row: Any) -> Any:
+        if np.size(row) != self._features.columns:
+            raise ValueError(f"an observation of {np.size(row)} numbers does not fit {self._features.space}")
+        return row
 
     def close(self) -> None:
         for env in self._envs:

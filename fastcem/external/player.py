@@ -123,5 +123,5 @@ class Player:
     def _guarded(self, method: Callable[..., None], *arguments: Indices) -> None:
         try:
             method(*arguments)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise TrainingError(f"{self._name} raised {describe(error)}") from error

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,6 +16,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 
 from fastcem.agent import Agent
+from fastcem.errors import TrainingError
 from fastcem.external.copies import Copies, PlainCopies, PoolCopies, VectorCopies
 
 _PROBE_STEPS = 25
@@ -45,21 +46,30 @@ class PlainSource:
         return 63
 
     @cached_property
-    def why_no_replay(self) -> str | None:
+    def _trial(self) -> list[tuple[Any, ...]] | str:
         """Plays one seed and the same actions on two copies side by side, and then again on the first."""
+        gymnasium.registry.update(self.specs)
         with closing(self.make()) as first, closing(self.make()) as second:
             space = deepcopy(first.action_space)
             space.seed(0)
             actions = [space.sample() for _ in range(_PROBE_STEPS)]
             try:
-                together, again = _play([first, second], actions), _play([first], actions)
-            except Exception as error:  # training will meet it too, and report it
+                return [*_play([first, second], actions), *_play([first], actions)]
+            except (Exception, SystemExit) as error:  # training will meet it too, and report it
                 return f"it raised {error!r} when tried"
-        if data_equivalence(together[0], together[1], exact=True) and data_equivalence(
-            together[0], again[0], exact=True
-        ):
+
+    @property
+    def why_no_replay(self) -> str | None:
+        if isinstance(self._trial, str):
+            return self._trial
+        if all(data_equivalence(self._trial[0], other, exact=True) for other in self._trial[1:]):
             return None
         return "its episodes differ with the same seed and actions (draw from `self.np_random`, and keep no history)"
+
+    def check_in_worker(self) -> None:
+        """A script may have changed a library in a way that the pickle does not carry."""
+        if not self.why_no_replay and not data_equivalence(self._trial, replace(self)._trial, exact=True):
+            raise TrainingError("The same seed and actions give another episode there.")
 
 
 def _play(envs: list[Env[Any, Any]], actions: list[Any]) -> list[tuple[Any, ...]]:

@@ -36,7 +36,7 @@ class Worker:
             start_new_session=True,
         )
         self.close = weakref.finalize(self, _end, self._process)
-        self.is_ready, self.failure = False, ""
+        self.is_ready, self.has_died, self.failure = False, False, ""
         self._starting = threading.Thread(target=self._start, args=[pickled_player_maker], daemon=True)
         self._starting.start()
 
@@ -61,7 +61,7 @@ class Worker:
         try:
             reply: list[Finished] | str = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
-            status = self._process.wait()
+            status, self.has_died = self._process.wait(), True
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise TrainingError(f"A worker process died: {cause}.") from None
         if isinstance(reply, str):
@@ -102,7 +102,9 @@ def serve() -> None:
 
     player = None
     try:
-        player = pickle.loads(pickle.load(requests))()
+        make_player, check = pickle.loads(pickle.load(requests))
+        check()
+        player = make_player()
         player.load_kernels()
         reply([])
         while True:

@@ -1,9 +1,12 @@
 """Opens a saved run again: its settings, its environment and its state."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Box
 from torch import nn
 
 from fastcem.config import BUDGETS, Config, flag
@@ -13,7 +16,8 @@ from fastcem.errors import InputError
 from fastcem.plan import Plan, make_plan
 from fastcem.referee import Stop, spend
 from fastcem.runs.checkpoint import Checkpoint
-from fastcem.runs.spaces import space_from_data
+from fastcem.runs.folder import CONFIG
+from fastcem.runs.spaces import space_from_data, space_to_data
 from fastcem.stack import Stack
 from fastcem.team import Team
 
@@ -34,10 +38,9 @@ MAY_CHANGE = (
 
 def resume(config: Config, env: OwnEnv | None, module: nn.Module | None, team: Team) -> tuple[Plan, Stack, float]:
     """The plan, the state, and the seconds of training so far."""
-    if config.run_dir and config.run_dir != config.resume:
-        raise InputError("--resume goes on in the run's own folder. Leave out --run-dir, or copy the folder first.")
+    refuse_other_folder(config)
     # Only the first rank's machine need have the folder.
-    checkpoint: Any = team.from_first(Checkpoint.load(str(config.resume)) if team.rank == 0 else None)
+    checkpoint: Any = team.from_first(_load(Path(str(config.resume)).expanduser()) if team.rank == 0 else None)
     saved, folder, contents = checkpoint.config, str(checkpoint.folder), checkpoint.contents
     require_trust(checkpoint, config.env_id, env, ["train", f"--resume={folder}"])
     changed = changed_settings(saved, replace(config, env_id=None))
@@ -47,16 +50,32 @@ def resume(config: Config, env: OwnEnv | None, module: nn.Module | None, team: T
     plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, team)
     stack, seconds = checkpoint.restore(Stack.start(plan), plan.agent), contents["train_seconds"]
 
+    again = ["fastcem", "train", f"--resume={folder}", *[f"--env-id={saved.env_id}"] * bool(config.env_id)]
     if contents["solved"] and plan.target is not None and plan.target <= saved.target_return:
-        command = as_command(["fastcem", "train", f"--resume={folder}", "--target-return=inf"])
+        command = as_command([*again, "--target-return=inf"])
         raise InputError(f"The run is solved. To train on, give a higher target, as in: {command}")
     if stop := spend(plan, stack, seconds)[0][0]:
-        budget = Stop(stop).name
-        command = as_command(
-            ["fastcem", "train", f"--resume={folder}", f"{flag(budget)}={2 * getattr(plan.config, budget)}"]
+        spent = dict(zip(BUDGETS, (stack.iterations, stack.progress.env_steps[0], seconds), strict=True))
+        budget, target = (
+            Stop(stop).name,
+            [f"--target-return={config.target_return}"] * (config.target_return is not None),
         )
+        command = as_command([*again, *target, f"{flag(budget)}={math.ceil(2 * spent[budget])}"])
         raise InputError(f"The run has spent its {flag(budget)}. Budgets are totals, so extend it with: {command}")
     return plan, stack, seconds
+
+
+def refuse_other_folder(config: Config) -> None:
+    if config.run_dir and config.run_dir != config.resume:
+        raise InputError("--resume goes on in the run's own folder. Leave out --run-dir, or copy the folder first.")
+
+
+def _load(folder: Path) -> Checkpoint:
+    for place in (folder, folder.resolve().parent.parent):
+        if (place / CONFIG).is_file() and b'"sweep": {' in (place / CONFIG).read_bytes():
+            command = as_command(["fastcem", "sweep", f"--resume={place}"])
+            raise InputError(f"That belongs to a sweep. Copy one run out to train it alone, or use: {command}")
+    return Checkpoint.load(folder)
 
 
 def changed_settings(saved: Config, given: Config, fixed: Sequence[str] = ()) -> dict[str, Any]:
@@ -96,7 +115,14 @@ def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: 
         config = replace(config, env_id=None, env_kwargs=None, backend=None)
     plan = make_plan(config, env, checkpoint.with_saved_state(module), team)
     for name in ("observation_space", "action_space"):
-        now, saved = getattr(plan.task, name), space_from_data(checkpoint.contents[name])
-        if now != saved and (now.shape is None or now.shape != saved.shape or not now.shape or name == "action_space"):
+        now, saved = (
+            space_from_data(space_to_data(getattr(plan.task, name))),
+            space_from_data(checkpoint.contents[name]),
+        )
+        # The bounds of observations play no part in a policy.
+        only_bounds = (
+            name == "observation_space" and isinstance(now, Box) and isinstance(saved, Box) and now.shape == saved.shape
+        )
+        if now != saved and not only_bounds:
             raise InputError(f"The environment's {name} is now {now}, and the run was trained on {saved}.")
     return plan

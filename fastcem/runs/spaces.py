@@ -1,10 +1,13 @@
 """Gymnasium's spaces as tensors and plain data, for a checkpoint."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+
+from fastcem.errors import InputError
 
 
 def space_to_data(space: Space[Any]) -> list[Any]:
@@ -17,14 +20,23 @@ def space_to_data(space: Space[Any]) -> list[Any]:
         case spaces.MultiDiscrete():
             return ["MultiDiscrete", space.nvec.tolist(), space.start.tolist(), str(space.dtype)]
         case spaces.MultiBinary():
-            return ["MultiBinary", list(space.shape)]
+            return ["MultiBinary", list(map(int, space.shape))]
         case spaces.Text():
-            return ["Text", space.max_length, space.min_length, "".join(space.character_list)]
+            return ["Text", int(space.max_length), int(space.min_length), "".join(space.character_list)]
         case spaces.Dict():
-            return ["Dict", [[key, space_to_data(part)] for key, part in space.spaces.items()]]
+            return ["Dict", [[_plain(key), space_to_data(part)] for key, part in space.spaces.items()]]
         case spaces.Tuple() | spaces.OneOf():
             return ["Tuple" if isinstance(space, spaces.Tuple) else "OneOf", list(map(space_to_data, space.spaces))]
     return ["Flattened", space_to_data(spaces.flatten_space(space))]  # a class of the user's own
+
+
+def _plain(key: Any) -> str | int:
+    """Of the built-in type itself, since a checkpoint can hold no subclass. It still finds the same entry."""
+    if isinstance(key, str):
+        return "".join(key)
+    if isinstance(key, Integral):
+        return int(key)
+    raise InputError(f"The keys of a Dict space must be strings or integers to be saved, not {key!r}.")
 
 
 def space_from_data(data: list[Any]) -> Space[Any]:

@@ -79,10 +79,12 @@ class Results:
             ]
             for each in self.summary["ranking"]
         ]
-        summary = self.summary
+        summary, has_target = self.summary, any(run["solved"] is not None for run in self.runs)
+        runs = count(summary["runs"], "run")
+        outcome = f"{summary['solved']:,} of {runs} solved" if has_target else f"{runs} finished"
         return (
             f"\n{as_table(['settings', 'solved', 'median steps to solve', 'mean final return'], rows)}\n\n"
-            f"{summary['solved']:,} of {count(summary['runs'], 'run')} solved, in {summary['train_seconds']:.2f} s of "
+            f"{outcome}, in {summary['train_seconds']:.2f} s of "
             f"training. Intervals are 95%.\n{self.run_dir.as_posix()} has results.csv, curves.png, and each run's "
             "folder under runs/."
         )

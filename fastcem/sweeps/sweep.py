@@ -21,7 +21,7 @@ from fastcem.runs import folder as files
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.display import Display, StatusLine, as_speed, count
 from fastcem.runs.logs import metrics_up_to
-from fastcem.runs.resume import changed_settings
+from fastcem.runs.resume import changed_settings, refuse_other_folder
 from fastcem.stack import Member, Stack
 from fastcem.stopwatch import Stopwatch
 from fastcem.sweeps.design import Design
@@ -47,6 +47,7 @@ def run_sweep(
         raise InputError("--profile is for a single run. Profile `fastcem train` with the same settings.")
     team, design = Team.join(), Design.of(config, seeds, alternatives)
     if config.resume:
+        refuse_other_folder(config)
         design = team.from_first(_resumed(design, seeds) if team.rank == 0 else design)
     return Sweep(design, env, module, team).run()
 

@@ -50,8 +50,8 @@ def score_run(
     greedy: bool,
     best: bool,
 ) -> Score:
-    if (episodes := checked("episodes", episodes)) < 5:
-        raise InputError(f"--episodes must be 5 or more for a confidence interval, not {episodes}.")
+    if (episodes := checked("episodes", episodes)) not in range(5, 10**7 + 1):
+        raise InputError(f"--episodes must be from 5, for a confidence interval, to 10 million, not {episodes}.")
     checkpoint = Checkpoint.load(run_dir)
     require_trust(checkpoint, env_id, env, ["eval", str(run_dir)])
     # The batch is never played. The evaluation's size is given for the check of memory.

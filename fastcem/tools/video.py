@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium import Env
 from PIL import Image
 from torch import nn
@@ -38,6 +39,8 @@ def film(
 ) -> Path:
     episodes, seed, checkpoint = checked("episodes", episodes), checked("seed", seed), Checkpoint.load(run_dir)
     require_trust(checkpoint, env_id, make, ["video", str(run_dir)])
+    if make is not None and not callable(make):
+        raise InputError('To be filmed, `env` must be a function that makes one with render_mode="rgb_array".')
     policy, config = checkpoint.policy(module, best=best), checkpoint.config
     path = output_path(output, checkpoint.folder / "video.gif", ".gif", ".mp4")
     if is_mp4 := path.suffix.lower() == ".mp4":
@@ -65,12 +68,19 @@ def film(
 def _frames(env: Env[Any, Any], policy: Policy, seeds: range, time_limit: int) -> Iterator[Any]:
     for seed in seeds:
         observation, _ = env.reset(seed=seed)
-        yield env.render()
+        yield _picture(env)
         for _ in range(time_limit):
             observation, _, terminated, truncated, _ = env.step(policy.act(observation))
-            yield env.render()
+            yield _picture(env)
             if terminated or truncated:
                 break
+
+
+def _picture(env: Env[Any, Any]) -> Any:
+    frame = np.asarray(env.render())
+    if frame.ndim != 3 or frame.shape[2] not in (3, 4) or frame.dtype.kind not in "iu":
+        raise InputError(f"render must give [height, width, 3] integers, not {list(frame.shape)} of {frame.dtype}.")
+    return frame.astype(np.uint8, copy=False)
 
 
 def _as_gif(frames: Iterator[Any], rate: float) -> bytes:

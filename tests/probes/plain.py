@@ -56,7 +56,8 @@ class Echo(gymnasium.Env):
 class Endless(gymnasium.Env):
     """Pays its action at each step, and never ends. After so many steps in all, it goes wrong in the given way."""
 
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+    pay = 1
 
     def __init__(self, fault=None, after=0, spared_process=None):
         self._fault, self._left, self._spared = fault, after, spared_process
@@ -64,19 +65,21 @@ class Endless(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         if self._fault == "old generator":
             np.random.seed(seed)
-        return np.zeros(1, np.float32), {}
+        return np.zeros(2, np.float32), {}
 
     def step(self, action):
         self._left -= 1
         fault = self._fault if self._left < 0 and os.getpid() != self._spared else None
         if fault == "raises":
             raise KeyError("the motor is gone")
+        if fault == "exits":
+            raise SystemExit(0)
         if fault == "dies":
             os._exit(7)
         if fault == "prints":
             print("a step")
         luck = np.random.random() if fault == "old generator" else 0
-        return np.zeros(1, np.float32), action + luck, False, False, {}
+        return np.zeros(1 if fault == "shrinks" else 2, np.float32), self.pay * action + luck, False, False, {}
 
 
 gymnasium.register("Endless-v0", Endless)
