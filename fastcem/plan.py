@@ -81,7 +81,6 @@ def make_plan(
     if module is not None and (config.hidden or not isinstance(module, nn.Module)):
         raise InputError("`module` must be a torch.nn.Module, and takes the place of `hidden`.")
     task = find_task(config, env)
-    space_to_data(task.observation_space)  # refuses one that could not be saved
     choice = choose_backend(config, task, has_module=module is not None)
     on_gpu = choice.device.type != "cpu" and not in_sweep  # a sweep fills the card with runs, not with a large batch
     preset = preset_for(config.preset, task.library_id, choice.name, on_gpu=on_gpu)
@@ -89,6 +88,7 @@ def make_plan(
     agent = Agent.of(
         task.observation_space, task.action_space, method.hidden if module is None else module, method.noise
     )
+    space_to_data(task.observation_space)  # refuses one that could not be saved
     method = replace(method, normalize=method.normalize and not agent.features.indexed)
     if min(method.episodes // (method.group_size or 1), method.eval_episodes) < team.size:
         raise InputError(f"{team.size} ranks need an episode or a group each. Raise --episodes and --eval-episodes.")

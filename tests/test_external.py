@@ -169,7 +169,7 @@ def test_workers_play_the_same_run_and_may_print(capfd):
         ("raises", 1, "KeyError: 'the motor is gone'"),
         ("exits", 1, "SystemExit"),
         ("shrinks", 1, "does not fit"),
-        ("raises", 2, "plain.py"),
+        ("raises", 2, "the motor is gone"),
         ("dies", 2, "died: exit status 7"),
     ],
 )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from fastcem.buffer import EpisodeBuffer, Layout
 from fastcem.collect import Collector, Request
 from fastcem.collect.accumulator import Finished, fill
+from fastcem.errors import TrainingError
 from fastcem.external.player import Job, Player
 from fastcem.external.shipping import pickle_with_own_modules
 from fastcem.external.worker import Worker

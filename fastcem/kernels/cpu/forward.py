@@ -4,7 +4,9 @@ import numpy as np
 
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import ROWS, Array, Layers, Tile, add_product, relu, store_tile
-from fastcem.kernels.cpu.vector import as_lanes, gather, load, select, splat, store
+from fastcem.kernels.cpu.vector import as_lanes, gather, load, registers, select, splat, store
+
+_MOST_SUMS = 8
 
 
 @helper
@@ -19,8 +21,6 @@ def compute_logits(
             store_tile(activations[layer + 1], unit, 0, tile)
 
     store(logits, 0, 0, 0)
-    for output in range(outputs):
-        store(logits, 1 + output, 0, splat(layers.biases, last + 1, output))
     if last == 0:
         # Given a constant count of inputs, the compiler unrolls the product.
         _add_last_layer(layers, 0, activations[0], features, sizes[1], logits, outputs)
@@ -55,11 +55,16 @@ def _add_last_layer(
     layers: Layers, layer: int, inputs: Array, input_count: int, units: int, logits: Array, outputs: int
 ) -> None:
     """The last hidden layer goes from registers straight into the logits."""
+    # Unlike the logits, these cannot overlap the inputs, so the compiler keeps both in registers.
+    sums = registers(_MOST_SUMS) if outputs <= _MOST_SUMS else logits[1:]
+    for output in range(outputs):
+        store(sums, output, 0, splat(layers.biases, layer + 1, output))
     for unit in range(0, units, ROWS):
         tile = _hidden_units(layers, layer, unit, inputs, input_count)
         for output in range(outputs):
-            # Summed apart, so that each pass waits for one addition of the pass before, not four.
-            part = splat(layers.head, output, unit) * tile[0]
-            for index in range(1, ROWS):
-                part += splat(layers.head, output, unit + index) * tile[index]
-            store(logits, 1 + output, 0, load(logits, 1 + output, 0) + part)
+            total = load(sums, output, 0)
+            for index in range(ROWS):
+                total += splat(layers.head, output, unit + index) * tile[index]
+            store(sums, output, 0, total)
+    for output in range(outputs):
+        store(logits, 1 + output, 0, load(sums, output, 0))
