@@ -59,12 +59,12 @@ def main(seeds: int = 3, lunar_lander: bool = False) -> None:
     on_sync = Fastcem(f"{plain} {like_peers} --episodes 32")
     on_numpy = Fastcem("--backend gymnasium --stop-on batch --episodes 4096")
     on_pool = Fastcem("--backend envpool --stop-on batch --episodes 1024")
-    one_core = Fastcem(f"{slow} --episodes 256 --max-episode-steps 20 {briefly} 8 --threads 1")
+    one_core = Fastcem(f"{slow} --episodes 256 --max-episode-steps 20 {briefly} 12 --threads 1")
     comparisons: list[tuple[Case, Case]] = [
-        (Fastcem(f"{plain} {like_peers} --episodes 32 --threads 1"), Bare("benchmarks.envs:PlainCartPole-v1")),
-        (Fastcem(f"--env-id Acrobot-v1 --backend gymnasium --episodes 64 {briefly} 4 --threads 1"), Bare("Acrobot-v1")),
+        (Fastcem(f"{plain} --stop-on batch --threads 1"), Bare("benchmarks.envs:PlainCartPole-v1")),
+        (one_core, Bare("benchmarks.envs:SlowCartPole-v1")),
         (on_pool, Bare("CartPole-v1", 1024)),
-        (Fastcem(f"--env-id LunarLander-v3 --backend envpool {briefly} 30"), Bare("LunarLander-v3", 256, 2)),
+        (Fastcem(f"--env-id LunarLander-v3 --backend envpool {briefly} 25"), Bare("LunarLander-v3", 256, 2)),
         (on_pool, Peer("envpool", 1024)),
         (on_sync, Peer("gym-sync", 32)),
         (on_numpy, Peer("gym-numpy", 4096)),

@@ -66,7 +66,11 @@ class Categorical:
     def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         """[row, part] actions as a new batch of the space's own."""
         shaped = actions.astype(self.space.dtype).reshape(-1, *self.space.shape or ())
-        return shaped if isinstance(self.space, MultiBinary) else shaped + self.space.start
+        return shaped if self._start is None else shaped + self._start
+
+    @cached_property
+    def _start(self) -> Any:
+        return start if np.any(start := getattr(self.space, "start", 0)) else None
 
 
 def gaussian_step(output: Values, deviation: Values, noise: Values, reach: Values) -> tuple[Values, Values, Values]:

@@ -17,6 +17,7 @@ from tests.support import ROOT, all_pairs, assert_right_gradient, plan_for, play
 
 def odd_shapes():
     rng = np.random.default_rng(0)
+    yield pytest.param("MountainCar-v0", [70], 9, id="the shallow gradient with two outputs")
     for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0", "Bandit-v0", "Drone-v0", "Ladder-v0"):
         drawn = [rng.integers(1, 80, rng.integers(1, 5)).tolist() for _ in range(4)]
         for hidden in [[1], [100], [128], [64, 64], [3, 130, 2], *drawn]:
@@ -26,7 +27,8 @@ def odd_shapes():
 @pytest.mark.parametrize(("env_id", "hidden", "episodes"), list(odd_shapes()))
 def test_kernels_match_torch(env_id, hidden, episodes):
     fused, plain = (
-        plan_for(env_id=env_id, hidden=hidden, episodes=episodes, backend=each) for each in ("fused", "torch")
+        plan_for(env_id=env_id, hidden=hidden, episodes=episodes, backend=each, max_episode_steps=40)
+        for each in ("fused", "torch")
     )
     weights = 2 * fused.agent.network.initial_weights(torch.tensor([episodes]))
     for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "holding": HOLD}, {}):

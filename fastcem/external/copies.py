@@ -57,19 +57,23 @@ class PlainCopies(Copies):
             self.observations[copy] = self._checked(self._features.of_one(observation))
 
     def step(self, copies: Indices) -> None:
-        actions: Any = self._head.for_env(self.actions[copies])
+        actions: Any = self._head.for_env(self.actions.take(copies, 0))
         if isinstance(self._head.space, Discrete):
             actions = actions.tolist()
         elif actions.ndim == 1:  # a space of shape () wants arrays too
             actions = list(map(np.asarray, actions))
-        envs, observations, rewards, ended = self._envs, self.observations, self.rewards, self.ended
+        envs, observations, rewards, ended = self._envs, self.observations, [], []
         flatten = None if self._is_row else self._features.of_one
-        for index, copy in enumerate(copies.tolist()):
-            observation, reward, terminated, truncated, _ = envs[copy].step(actions[index])
-            ended[copy] = over = terminated or truncated
-            rewards[copy : copy + 1] = reward  # which may be an array of one
+        for copy, action in zip(copies.tolist(), actions, strict=True):
+            observation, reward, terminated, truncated, _ = envs[copy].step(action)
+            rewards.append(reward)
+            ended.append(over := terminated or truncated)
             if not over:
                 observations[copy] = flatten(observation) if flatten else observation
+        try:
+            self.rewards[copies], self.ended[copies] = rewards, ended
+        except (ValueError, TypeError):  # an environment may give arrays of one number, at some steps or at all
+            self.rewards[copies], self.ended[copies] = np.hstack(rewards), np.hstack(ended)
         if not over:  # one is enough to catch a wrong shape, which NumPy might have spread over the row
             self._checked(flatten(observation) if flatten else observation)
 

@@ -29,7 +29,7 @@ class PlainSource:
     specs: dict[str, EnvSpec] = field(default_factory=dict)
 
     backend: ClassVar = "gymnasium"
-    default_copies: ClassVar = 32  # in each process
+    default_copies: ClassVar = 64  # in each process
 
     def open(self, agent: Agent, threads: int, count: int) -> Copies:
         gymnasium.registry.update(self.specs)

@@ -10,14 +10,17 @@ from fastcem.kernels.cpu.layers import (
     ROWS,
     Array,
     Layers,
+    Tile,
     add_product,
     add_to,
+    add_two_products,
     aligned_zeros,
+    load_tile,
     relu,
     row_length,
     store_tile,
 )
-from fastcem.kernels.cpu.vector import LANES, as_lanes, load, select, splat, store
+from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, select, splat, store
 
 SAMPLES = 32
 
@@ -56,9 +59,11 @@ def _forward(layers: Layers, layer: int, inputs: Array, input_count: int, output
     matrix = layers.hidden[layer]
     for unit in range(0, units, LANES):
         bias = load(layers.biases, layer, unit)
-        for sample in range(0, SAMPLES, ROWS):
-            tile = add_product((bias, bias, bias, bias), inputs.T, sample, matrix, unit, input_count)
-            store_tile(outputs, sample, unit, relu(tile))
+        biases = bias, bias, bias, bias
+        for sample in range(0, SAMPLES, 2 * ROWS):
+            upper, lower = add_two_products(biases, biases, inputs.T, sample, matrix, unit, input_count)
+            store_tile(outputs, sample, unit, relu(upper))
+            store_tile(outputs, sample + ROWS, unit, relu(lower))
 
 
 @helper
@@ -80,25 +85,38 @@ def _head_gradient(sums: Layers, hidden: Array, units: int, slopes: Array, outpu
 def _backward(sums: Layers, layer: int, slopes: Array, matrix: Array, outputs: int, hidden: Array, units: int) -> None:
     """Replace a layer's activations by its slopes, from those of the next, and sum them for its biases."""
     zero = as_lanes(0, np.float32)
+    zeros = zero, zero, zero, zero
     for unit in range(0, units, LANES):
         bias_sum = zero
-        for sample in range(0, SAMPLES, ROWS):
-            tile = add_product((zero, zero, zero, zero), slopes.T, sample, matrix, unit, outputs)
-            for index in range(ROWS):
-                slope = select(load(hidden, sample + index, unit) > 0, tile[index], 0)
-                store(hidden, sample + index, unit, slope)
-                bias_sum += slope
+        for sample in range(0, SAMPLES, 2 * ROWS):
+            upper, lower = add_two_products(zeros, zeros, slopes.T, sample, matrix, unit, outputs)
+            bias_sum += _through_relu(upper, hidden, sample, unit) + _through_relu(lower, hidden, sample + ROWS, unit)
         add_to(sums.biases, layer, unit, bias_sum)
 
 
 @helper
+def _through_relu(tile: Tile, hidden: Array, sample: int, unit: int) -> Lanes:
+    total = as_lanes(0, np.float32)
+    for index in range(ROWS):
+        slope = select(load(hidden, sample + index, unit) > 0, tile[index], 0)
+        store(hidden, sample + index, unit, slope)
+        total += slope
+    return total
+
+
+@helper
 def _weight_gradient(sums: Array, inputs: Array, input_count: int, slopes: Array, units: int) -> None:
-    zero = as_lanes(0, np.float32)
     for unit in range(0, units, LANES):
-        for row in range(0, input_count, ROWS):
-            tile = add_product((zero, zero, zero, zero), inputs, row, slopes, unit, SAMPLES)
-            for index in range(ROWS):
-                add_to(sums, row + index, unit, tile[index])
+        for row in range(0, input_count, 2 * ROWS):
+            upper = load_tile(sums, row, unit)
+            if input_count - row <= ROWS:
+                store_tile(sums, row, unit, add_product(upper, inputs, row, slopes, unit, SAMPLES))
+            else:
+                upper, lower = add_two_products(
+                    upper, load_tile(sums, row + ROWS, unit), inputs, row, slopes, unit, SAMPLES
+                )
+                store_tile(sums, row, unit, upper)
+                store_tile(sums, row + ROWS, unit, lower)
 
 
 @helper

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastcem.kernels.cpu.jit import helper
-from fastcem.kernels.cpu.layers import ROWS, Array, Layers, Tile, add_product, relu, store_tile
+from fastcem.kernels.cpu.layers import ROWS, Array, Layers, Tile, add_two_products, relu, store_tile
 from fastcem.kernels.cpu.vector import as_lanes, gather, load, registers, select, splat, store
 
 _MOST_SUMS = 8
@@ -16,9 +16,10 @@ def compute_logits(
     """From the observations in `activations[0]`, of [layer, unit, lane], to the free outputs in `logits[1:]`."""
     last = len(sizes) - 3
     for layer in range(last):
-        for unit in range(0, sizes[layer + 1], ROWS):
-            tile = _hidden_units(layers, layer, unit, activations[layer], sizes[layer])
-            store_tile(activations[layer + 1], unit, 0, tile)
+        for unit in range(0, sizes[layer + 1], 2 * ROWS):
+            upper, lower = _hidden_units(layers, layer, unit, activations[layer], sizes[layer])
+            store_tile(activations[layer + 1], unit, 0, upper)
+            store_tile(activations[layer + 1], unit + ROWS, 0, lower)
 
     store(logits, 0, 0, 0)
     if last == 0:
@@ -39,15 +40,20 @@ def look_up_logits(table: Array, inputs: Array, logits: Array, outputs: int) -> 
 
 
 @helper
-def _hidden_units(layers: Layers, layer: int, unit: int, inputs: Array, input_count: int) -> Tile:
-    biases = layers.biases
-    tile = (
+def _hidden_units(layers: Layers, layer: int, unit: int, inputs: Array, input_count: int) -> tuple[Tile, Tile]:
+    upper, lower = _biases(layers.biases, layer, unit), _biases(layers.biases, layer, unit + ROWS)
+    upper, lower = add_two_products(upper, lower, layers.hidden[layer], unit, inputs, 0, input_count)
+    return relu(upper), relu(lower)
+
+
+@helper
+def _biases(biases: Array, layer: int, unit: int) -> Tile:
+    return (
         splat(biases, layer, unit),
         splat(biases, layer, unit + 1),
         splat(biases, layer, unit + 2),
         splat(biases, layer, unit + 3),
     )
-    return relu(add_product(tile, layers.hidden[layer], unit, inputs, 0, input_count))
 
 
 @helper
@@ -59,12 +65,13 @@ def _add_last_layer(
     sums = registers(_MOST_SUMS) if outputs <= _MOST_SUMS else logits[1:]
     for output in range(outputs):
         store(sums, output, 0, splat(layers.biases, layer + 1, output))
-    for unit in range(0, units, ROWS):
-        tile = _hidden_units(layers, layer, unit, inputs, input_count)
+    for unit in range(0, units, 2 * ROWS):
+        upper, lower = _hidden_units(layers, layer, unit, inputs, input_count)
         for output in range(outputs):
             total = load(sums, output, 0)
             for index in range(ROWS):
-                total += splat(layers.head, output, unit + index) * tile[index]
+                total += splat(layers.head, output, unit + index) * upper[index]
+                total += splat(layers.head, output, unit + ROWS + index) * lower[index]
             store(sums, output, 0, total)
     for output in range(outputs):
         store(logits, 1 + output, 0, load(sums, output, 0))

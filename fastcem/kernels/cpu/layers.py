@@ -43,7 +43,7 @@ class Layers(NamedTuple):
     def shapes(network: Network) -> list[tuple[int, ...]]:
         sizes = (1, 1, 1) if network.indexed else network.sizes  # a table needs no layers
         depth, width = len(sizes) - 2, row_length(max(sizes[1:]))
-        return [(depth, max(sizes[:-2]) + ROWS, width), (depth + 1, width), (network.free_outputs, width)]
+        return [(depth, max(sizes[:-2]) + 2 * ROWS, width), (depth + 1, width), (network.free_outputs, width)]
 
     @classmethod
     def zeros(cls, network: Network) -> "Layers":
@@ -107,19 +107,49 @@ def add_product(tile: Tile, left: Array, row: int, right: Array, column: int, te
 
     Nearly all of training is spent here. Each vector that is loaded serves four multiply-adds.
     """
-    first, second, third, fourth = tile
+    for term in range(terms):
+        tile = _add_term(tile, left, term, row, load(right, term, column))
+    return tile
+
+
+@helper
+def add_two_products(
+    upper: Tile, lower: Tile, left: Array, row: int, right: Array, column: int, terms: int
+) -> tuple[Tile, Tile]:
+    """`add_product` for a tile and the one below it. With enough registers, they share each vector that is loaded."""
+    if LANES < 32:
+        return add_product(upper, left, row, right, column, terms), add_product(
+            lower, left, row + ROWS, right, column, terms
+        )
     for term in range(terms):
         vector = load(right, term, column)
-        first += splat(left, term, row) * vector
-        second += splat(left, term, row + 1) * vector
-        third += splat(left, term, row + 2) * vector
-        fourth += splat(left, term, row + 3) * vector
-    return first, second, third, fourth
+        upper, lower = _add_term(upper, left, term, row, vector), _add_term(lower, left, term, row + ROWS, vector)
+    return upper, lower
+
+
+@helper
+def _add_term(tile: Tile, left: Array, term: int, row: int, vector: Lanes) -> Tile:
+    return (
+        tile[0] + splat(left, term, row) * vector,
+        tile[1] + splat(left, term, row + 1) * vector,
+        tile[2] + splat(left, term, row + 2) * vector,
+        tile[3] + splat(left, term, row + 3) * vector,
+    )
 
 
 @helper
 def relu(tile: Tile) -> Tile:
     return at_least(tile[0], 0), at_least(tile[1], 0), at_least(tile[2], 0), at_least(tile[3], 0)
+
+
+@helper
+def load_tile(matrix: Array, row: int, column: int) -> Tile:
+    return (
+        load(matrix, row, column),
+        load(matrix, row + 1, column),
+        load(matrix, row + 2, column),
+        load(matrix, row + 3, column),
+    )
 
 
 @helper

@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
     def zeros(cls, agent: Agent) -> "Scratch":
         inputs = agent.network.sizes[:-2] if agent.slopes else (agent.features.columns,)
         rows = agent.head.outputs + 1
-        shapes = [(len(inputs), max(inputs) + ROWS), (rows,), (rows,), (agent.head.parts,)]
+        shapes = [(len(inputs), max(inputs) + 2 * ROWS), (rows,), (rows,), (agent.head.parts,)]
         return cls(*(aligned_zeros(*shape, LANES) for shape in shapes))
 
 

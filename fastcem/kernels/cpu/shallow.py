@@ -1,9 +1,10 @@
-"""A shortcut through backpropagation for one hidden layer and one free output, at two thirds of the time.
+"""A shortcut through backpropagation for one hidden layer and few inputs and outputs.
 
-With a 1 appended to the observation x, the logit is the sum of head[u] * relu(W[:, u] . x), and the
+With a 1 appended to the observation x, an output is the sum of head[u] * relu(W[:, u] . x), and the
 loss has some slope s at it. Let T[:, u] be the sum of s * x over the samples at which unit u is on.
 Then the gradient is T[:, u] * head[u] for W[:, u], and W[:, u] . T[:, u] for head[u]. T takes only
 additions, which run beside the multiply-adds of the forward pass, and no activation is ever stored.
+Each output has a T of its own.
 """
 
 import numpy as np
@@ -11,15 +12,15 @@ import numpy as np
 from fastcem.kernels.cpu.gradient import Backpropagation, Block
 from fastcem.kernels.cpu.jit import helper
 from fastcem.kernels.cpu.layers import Array, Layers, add_to, aligned_zeros
-from fastcem.kernels.cpu.vector import LANES, Lanes, as_lanes, load, registers, select, splat, store, sum_lanes
+from fastcem.kernels.cpu.vector import LANES, Lanes, load, registers, select, splat, store
 from fastcem.network import Network
 
 SAMPLES = 256
-MOST_FEATURES = 6  # beyond which W and T no longer fit in the registers
+MOST_TOTALS = 8  # rows of T, beyond which it and W no longer fit in the registers
 
 
 def applies_to(network: Network) -> bool:
-    return len(network.sizes) == 3 and network.sizes[0] <= MOST_FEATURES and network.free_outputs == 1
+    return len(network.sizes) == 3 and (network.sizes[0] + 1) * network.free_outputs <= MOST_TOTALS
 
 
 @helper
@@ -27,42 +28,54 @@ def add_gradient(
     layers: Layers, sums: Layers, sizes: Array, block: Block, scaled: Array, count: int, features: int, outputs: int
 ) -> None:
     observations, slopes, matrix = block.observations, block.slopes, layers.hidden[0]
-    _scale(observations, slopes, scaled, count, features)
-    totals = registers(MOST_FEATURES)
+    _scale(observations, slopes, scaled, count, features, outputs)
+    totals, first_bias = registers(MOST_TOTALS), features * outputs  # a row for each output and feature, then the 1s
     for unit in range(0, sizes[1], LANES):
-        bias, bias_total = load(layers.biases, 0, unit), as_lanes(0, np.float32)
-        for feature in range(features):
-            store(totals, feature, 0, 0)
+        bias = load(layers.biases, 0, unit)
+        for row in range(first_bias + outputs):
+            store(totals, row, 0, 0)
         activation = _weighted_sum(observations, 0, matrix, unit, bias, features)
         for sample in range(count):
             on = activation > 0
             # A sample ahead, so that the additions below need not wait for this chain of multiply-adds.
             activation = _weighted_sum(observations, sample + 1, matrix, unit, bias, features)
-            bias_total = select(on, bias_total + splat(slopes, sample, 0), bias_total)
+            for output in range(outputs):
+                _add_where(on, totals, first_bias + output, splat(slopes, sample, output))
+            for row in range(first_bias):
+                _add_where(on, totals, row, splat(scaled, 0, sample * first_bias + row))
+
+        for output in range(outputs):
+            head, bias_total = load(layers.head, output, unit), load(totals, first_bias + output, 0)
+            add_to(sums.biases, 0, unit, head * bias_total)
+            head_gradient = bias * bias_total
             for feature in range(features):
-                total = load(totals, feature, 0)
-                store(totals, feature, 0, select(on, total + splat(scaled, sample, feature), total))
+                total = load(totals, output * features + feature, 0)
+                add_to(sums.hidden[0], feature, unit, head * total)
+                head_gradient += load(matrix, feature, unit) * total
+            add_to(sums.head, output, unit, head_gradient)
 
-        head, head_gradient = load(layers.head, 0, unit), bias * bias_total
-        add_to(sums.biases, 0, unit, head * bias_total)
-        for feature in range(features):
-            add_to(sums.hidden[0], feature, unit, head * load(totals, feature, 0))
-            head_gradient += load(matrix, feature, unit) * load(totals, feature, 0)
-        add_to(sums.head, 0, unit, head_gradient)
-
-    slope_total = as_lanes(0, np.float32)
-    for sample in range(0, count, LANES):
-        slope_total += load(slopes, sample, 0)  # there is one column, so this reads down it
-    sums.biases[1, 0] += sum_lanes(slope_total)
+    for output in range(outputs):
+        first = second = third = fourth = np.float32(0)  # four sums, so that none waits; past `count` are zeros
+        for sample in range(0, count, 4):
+            first, second = first + slopes[sample, output], second + slopes[sample + 1, output]
+            third, fourth = third + slopes[sample + 2, output], fourth + slopes[sample + 3, output]
+        sums.biases[1, output] += (first + second) + (third + fourth)
 
 
 @helper
-def _scale(observations: Array, slopes: Array, scaled: Array, count: int, features: int) -> None:
-    """`scaled = slopes * observations`, with flat indices, whose constant stride lets LLVM vectorise."""
+def _add_where(on: Lanes, totals: Array, row: int, value: Lanes) -> None:
+    total = load(totals, row, 0)
+    store(totals, row, 0, select(on, total + value, total))
+
+
+@helper
+def _scale(observations: Array, slopes: Array, scaled: Array, count: int, features: int, outputs: int) -> None:
+    """Each sample's slopes times its features, with flat indices, whose constant stride lets LLVM vectorise."""
     for sample in range(count):
-        for feature in range(features):
-            index = sample * features + feature
-            scaled.flat[index] = slopes.flat[sample] * observations.flat[index]
+        for output in range(outputs):
+            for feature in range(features):
+                product = slopes.flat[sample * outputs + output] * observations.flat[sample * features + feature]
+                scaled.flat[(sample * outputs + output) * features + feature] = product
 
 
 @helper
@@ -78,4 +91,6 @@ def _nothing_to_prepare(layers: Layers, sizes: Array, scaled: Array) -> None:
     pass
 
 
-SHALLOW = Backpropagation(SAMPLES, lambda sizes: aligned_zeros(SAMPLES, sizes[0]), _nothing_to_prepare, add_gradient)
+SHALLOW = Backpropagation(
+    SAMPLES, lambda sizes: aligned_zeros(1, SAMPLES * MOST_TOTALS), _nothing_to_prepare, add_gradient
+)

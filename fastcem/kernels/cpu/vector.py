@@ -307,16 +307,6 @@ def registers(typing: Any, rows: Any) -> Any:
 
 
 @intrinsic
-def sum_lanes(typing: Any, vector: Any) -> Any:
-    """The sum of a vector of floats, from the first lane to the last."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _call_llvm(builder, "vector.reduce.fadd", values[0].type.element(0), values[0])
-
-    return vector.element(vector), generate
-
-
-@intrinsic
 def lane_bits(typing: Any, mask: Any) -> Any:
     """A mask as an integer, with bit i for lane i."""
 
