@@ -1,5 +1,6 @@
 """`--profile`: where the time and the memory of a run go."""
 
+import os
 import threading
 import time
 from collections import defaultdict
@@ -29,6 +30,7 @@ class Profile:
         self._peak_bytes, self._over = 0, threading.Event()
 
     def start(self) -> None:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # the tracer would print as it starts and stops
         activities = [torch.profiler.ProfilerActivity.CPU]
         if self._device.type == "cuda":
             activities.append(torch.profiler.ProfilerActivity.CUDA)
