@@ -6,7 +6,8 @@ import time
 import timeit
 from dataclasses import replace
 from statistics import median
-from typing import Literal
+from typing import Any, Literal
+from unittest.mock import patch
 
 import numpy as np
 import tyro
@@ -16,6 +17,7 @@ from benchmarks.measure import Fastcem
 from benchmarks.report import describe_machine
 from benchmarks.scoring import TARGETS
 from fastcem import Config, Trainer
+from fastcem.runs.recorder import RunRecorder
 from fastcem.tools.bench import measure_speed
 
 CLASSIC = ["CartPole-v1", *list(TARGETS)[:4]]
@@ -78,6 +80,20 @@ def batches() -> None:
         _row(env_id, *(f"{speed / 1e6:.3g}" for speed in cells), f"{min(shares):.0%}")
 
 
+def _share_of_recording(episodes: int) -> float:
+    seconds, log = [], RunRecorder.log
+
+    def timed(*arguments: Any) -> None:
+        began = time.perf_counter()
+        log(*arguments)
+        seconds.append(time.perf_counter() - began)
+
+    with tempfile.TemporaryDirectory() as folder, patch.object(RunRecorder, "log", timed):
+        config = Config(episodes=episodes, target_return=np.inf, max_seconds=5, run_dir=folder, quiet=True)
+        summary = Trainer(config).run()
+    return sum(seconds) / summary.train_seconds
+
+
 def interfaces() -> None:
     _header("what", "figure")
     with tempfile.TemporaryDirectory() as folder:
@@ -98,6 +114,10 @@ def interfaces() -> None:
         _row("`act` on one observation, and on a million", f"{one / 2000 * 1e6:.0f} µs, {all_of_them * 1e3:.0f} ms")
         seconds = min(timeit.repeat(lambda: fastcem.evaluate(folder, episodes=1000), number=1, repeat=2))
         _row("`evaluate` on 1,000 episodes in Gymnasium", f"{seconds * 1e3:.0f} ms")
+    for episodes in (32, 4096):
+        _row(
+            f"logs and checkpoints, in 5 s of CartPole at {episodes:,} episodes", f"{_share_of_recording(episodes):.1%}"
+        )
     short = Config(env_id="Pendulum-v1", episodes=2048)
     for name, longer in [
         ("batch", replace(short, episodes=20480)),

@@ -1,5 +1,7 @@
 """CartPole on the CPU, against JAX, the tutorial, and the peer with the shortest command. `external` has the rest."""
 
+from pathlib import Path
+
 from benchmarks.measure import Case, Fastcem, Peer
 from benchmarks.report import Report, describe_machine
 
@@ -18,7 +20,7 @@ ONE_THREAD, AVX2 = Fastcem(f"{LARGE.flags} --threads 1"), Fastcem(LARGE.flags, a
 OURS: list[Case] = [DEFAULT, COLD, ON_BATCH, LARGE, ONE_THREAD, AVX2, HUGE]
 
 
-def compare_on_cpu(seeds: int) -> None:
+def compare_on_cpu(seeds: int, picture: Path | None) -> None:
     DEFAULT.measure(0)  # fills the kernel cache
     # Our runs sit next to the peer of the headline ratio. The time to the target varies most on small batches.
     report = Report([*TUNED_JAX, *OURS, *PEERS], seeds, thrice=[*TUNED_JAX[:-1], ON_BATCH])
@@ -33,3 +35,8 @@ def compare_on_cpu(seeds: int) -> None:
         ("command_seconds", DEFAULT, report.fastest(PEERS, "command_seconds")),
         ("command_seconds", COLD, TUTORIAL),
     )
+    if picture:
+        ours: dict[str, Case] = {"fastcem": LARGE, "fastcem, one thread": ONE_THREAD}
+        report.draw(
+            ours | {"tuned JAX": YARDSTICK, "plain JAX": Peer("jax-plain", 4096), "tutorial": TUTORIAL}, picture
+        )

@@ -4,6 +4,7 @@ import csv
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psutil
 import tyro
@@ -13,16 +14,18 @@ from fastcem import Config, Trainer
 RAW_BYTES_PER_STEP = 17  # four float32 numbers and an action
 
 
-def main(episodes: int = 65536) -> None:
+def main(episodes: int = 65536, time_limit: int = 500) -> None:
     """Train to a batch mean of 475, and sample the resident memory every 2 ms.
 
     Args:
         episodes: Episodes in a batch.
+        time_limit: The most steps of an episode.
     """
     process = psutil.Process()
     Trainer(Config(episodes=1, quiet=True)).step()  # loads the kernels
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as pool:
-        trainer = Trainer(Config(episodes=episodes, stop_on="batch", run_dir=folder, quiet=True))
+        config = Config(episodes=episodes, max_episode_steps=time_limit, stop_on="batch", target_return=475)
+        trainer = Trainer(replace(config, run_dir=folder, quiet=True))
         idle = peak = process.memory_info().rss
         run = pool.submit(trainer.run)
         while not run.done():

@@ -5,10 +5,12 @@ import platform
 import sys
 from collections.abc import Collection, Iterable
 from importlib.metadata import version
+from pathlib import Path
 from statistics import median
 from typing import Literal
 
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
+from matplotlib.figure import Figure
 
 from benchmarks.measure import Case, Result
 
@@ -50,6 +52,17 @@ class Report:
         for measure, ours, other in comparisons:
             ratio = self._speed(ours, measure) / self._speed(other, measure)
             print(f"| {_LABELS[measure]} | {ours} | {other} | {ratio:.2f} |")
+
+    def draw(self, labelled: dict[str, Case], path: Path) -> None:
+        """A bar of steps/s for each case."""
+        speeds = [self._speed(case, "steps_per_second") / 1e6 for case in labelled.values()]
+        axes = (figure := Figure(figsize=(7, 2.2), layout="constrained")).add_subplot()
+        colours = ["tab:blue" if label.startswith("fastcem") else "tab:gray" for label in labelled]
+        axes.bar_label(axes.barh(list(labelled), speeds, color=colours), fmt="%.3g", padding=3)
+        axes.set(xlabel="million training steps a second on CartPole-v1", xlim=(0, 1.1 * max(speeds)))
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.savefig(path, dpi=110)
 
     def _speed(self, case: Case, measure: Measure) -> float:
         middle = float(median(getattr(result, measure) for result in self._results[case]))

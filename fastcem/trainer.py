@@ -95,26 +95,26 @@ def _learn(plan: Plan, stack: Stack, buffer: EpisodeBuffer, gradient: Tensor, el
 def train_stack(plan: Plan, stack: Stack, recorder: Recorder) -> None:
     """Iterate until every run has stopped. One that stops leaves the stack."""
     buffer = plan.new_buffer(stack.size, len(plan.share))
-    is_judged = stack.iterations == 0  # a run that goes on from earlier may have nothing left to do
+    only_judge = stack.iterations > 0  # a run that goes on from earlier may have nothing left to do
     while stack.size:
+        buffer = buffer.first(stack.size)
         try:
-            latest = iterate(plan, stack, buffer := buffer.first(stack.size))[0] if is_judged else stack
+            latest = stack if only_judge else iterate(plan, stack, buffer)[0]
             with plan.phase("evaluate"):
                 latest, verdict = judge(plan, latest, recorder.stopwatch.seconds)
-            if is_judged:
-                with plan.phase("log"):
-                    recorder.log(latest, verdict)
-            stack, is_judged = latest, True
-            if np.count_nonzero(verdict.stops):
                 stopped = verdict.stops > 0
-                with plan.phase("evaluate"):
-                    finished, eval_returns = final_returns(plan, stack.take(stopped), verdict.stops[stopped])
-                recorder.finish(finished, verdict.stops[stopped], eval_returns)
-                stack = stack.take(~stopped)
-        except RunsFailed as failure:
+                ending = final_returns(plan, latest.take(stopped), verdict.stops[stopped]) if stopped.any() else None
+        except RunsFailed as failure:  # the others play the same iteration again
             failed = np.isin(stack.numbers, failure.numbers)
             recorder.fail(stack.take(failed), failure)
-            stack, is_judged = stack.take(~failed), stack.iterations == 0
+            stack = stack.take(~failed)
+            continue
+        with plan.phase("log"):
+            if not only_judge:
+                recorder.log(latest, verdict)
+            if ending:
+                recorder.finish(*ending, verdict.stops[stopped])
+        stack, only_judge = latest.take(~stopped) if ending else latest, False
 
 
 class Trainer:

@@ -36,7 +36,9 @@ def test_kernels_match_torch(env_id, hidden, episodes):
         assert torch.equal(ours.lengths, theirs.lengths)
         tolerance = 1e-10 if fused.agent.head.choices else 1e-3  # continuous actions are float32
         torch.testing.assert_close(all_pairs(ours), all_pairs(theirs), rtol=1e-6, atol=max(tolerance, 1e-5))
-        torch.testing.assert_close((ours.returns, ours.scores), (theirs.returns, theirs.scores), rtol=tolerance / 10, atol=tolerance)
+        torch.testing.assert_close(
+            (ours.returns, ours.scores), (theirs.returns, theirs.scores), rtol=tolerance / 10, atol=tolerance
+        )
     assert_right_gradient(fused, weights, ours)
     assert_right_gradient(plain, weights, theirs)
 

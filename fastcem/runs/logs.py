@@ -78,20 +78,20 @@ class Logs:
         path = min(folder.glob(f"{EVENTS_PREFIX}.*.fastcem"), default=new_path)
         write_whole(path, earlier := _events_up_to(path.read_bytes(), iteration) if path.exists() else b"")
         self._events = path.open("ab")
+        self._waiting: list[tuple[Row, float]] = []
         if not earlier:
-            self._write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+            self._events.write(_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
 
-    def write(self, row: Row) -> None:
-        self._metrics.write(row.as_line())
-        by_iteration = {"loss": row.loss, "reward_mean": row.reward_mean, "reward_bound": row.reward_bound}
-        if not math.isnan(row.eval_return):
-            by_iteration["eval_return"] = row.eval_return
-        self._write_scalars(row.iteration, by_iteration)
-        # CleanRL's names and axis, so that the curves overlay.
-        by_step = {"charts/episodic_return": row.reward_mean, "charts/SPS": row.steps_per_second}
-        self._write_scalars(int(row.env_steps), by_step)
+    def add(self, row: Row) -> None:
+        """Rows wait for `flush`: written together, they take a third of the time."""
+        self._waiting.append((row, time.time()))
 
     def flush(self) -> None:
+        lines = "".join(row.as_line() for row, _ in self._waiting)
+        events = b"".join(_events_of(*each) for each in self._waiting)
+        self._waiting = []  # only now, so that an interrupt above loses and repeats nothing
+        self._metrics.write(lines)
+        self._events.write(events)
         self._metrics.flush()
         self._events.flush()
 
@@ -99,18 +99,29 @@ class Logs:
         with self._metrics, self._events:
             pass
 
-    def _write_scalars(self, step: int, scalars: dict[str, float]) -> None:
-        event = Event(wall_time=time.time(), step=step)
-        add = event.summary.value.add
-        for tag, value in scalars.items():
-            add(tag=tag, simple_value=value)
-        self._write_event(event)
 
-    def _write_event(self, event: Event) -> None:
-        """One TFRecord. TensorBoard's writer checksums in pure Python, and would outlast a small iteration."""
-        data = event.SerializeToString()
-        length = struct.pack("<Q", len(data))
-        self._events.write(length + _checksum(length) + data + _checksum(data))
+def _events_of(row: Row, wall_time: float) -> bytes:
+    by_iteration = {"loss": row.loss, "reward_mean": row.reward_mean, "reward_bound": row.reward_bound}
+    if not math.isnan(row.eval_return):
+        by_iteration["eval_return"] = row.eval_return
+    # CleanRL's names and axis, so that the curves overlay.
+    by_step = {"charts/episodic_return": row.reward_mean, "charts/SPS": row.steps_per_second}
+    return _scalars(row.iteration, wall_time, by_iteration) + _scalars(int(row.env_steps), wall_time, by_step)
+
+
+def _scalars(step: int, wall_time: float, scalars: dict[str, float]) -> bytes:
+    event = Event(wall_time=wall_time, step=step)
+    add = event.summary.value.add
+    for tag, value in scalars.items():
+        add(tag=tag, simple_value=value)
+    return _record(event)
+
+
+def _record(event: Event) -> bytes:
+    """One TFRecord. TensorBoard's writer checksums in pure Python, and would outlast a small iteration."""
+    data = event.SerializeToString()
+    length = struct.pack("<Q", len(data))
+    return bytes(length + _checksum(length) + data + _checksum(data))
 
 
 def _checksum(data: bytes) -> bytes:

@@ -29,7 +29,7 @@ class Recorder(Protocol):
 
     def log(self, stack: Stack, verdict: Verdict) -> None: ...
 
-    def finish(self, stack: Stack, stops: PerRun, eval_returns: PerRun) -> None: ...
+    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun) -> None: ...
 
     def fail(self, stack: Stack, failure: RunsFailed) -> None: ...
 
@@ -106,16 +106,19 @@ class RunRecorder:
             self.latest = stack
             return
         row = Row.of(stack, verdict.eval_returns, seconds := self.stopwatch.seconds)
-        self._logs.write(row)
+        self._logs.add(row)
         self.latest = stack  # only now, so that a checkpoint is never ahead of the logs
         self._display.update(row, verdict.budget_spent)
-        if seconds >= self._save_at:
+        if seconds >= self._save_at and not verdict.stops.any():  # a checkpoint would lose the verdict
+            self._logs.flush()
             began = time.perf_counter()
             self._save(seconds, solved=False)
             self._save_at = next_save(seconds, time.perf_counter() - began)
 
-    def finish(self, stack: Stack, stops: PerRun, eval_returns: PerRun) -> None:
+    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun) -> None:
         self.latest, self._ending = stack, (Stop(stops[0]), float(eval_returns[0]))
+        if self._writes:
+            self._logs.flush()  # while the clock still runs
 
     def fail(self, stack: Stack, failure: RunsFailed) -> None:
         raise failure

@@ -60,18 +60,18 @@ class StackRecorder:
         )
         self._latest = stack
         self._on_iteration(len(self._stopped), float(progress.steps.sum()))
-        if self._save and seconds >= self._save_at:
+        if self._save and seconds >= self._save_at and not verdict.stops.any():  # a checkpoint would lose the verdict
             began = time.perf_counter()
             self._save(self.records())
             self._logged, self._ended, self._after_iteration = [], [], stack.iterations
             self._save_at = next_save(seconds + _FIRST_SAVE_SECONDS, time.perf_counter() - began)
 
-    def finish(self, stack: Stack, stops: PerRun, eval_returns: PerRun, failure: str | None = None) -> None:
+    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun, failure: str | None = None) -> None:
         self._ended.append((stack, stops, eval_returns, self.stopwatch.seconds, failure))
         self._stopped = np.concatenate([self._stopped, stack.numbers])
 
     def fail(self, stack: Stack, failure: RunsFailed) -> None:
-        self.finish(stack, np.full(stack.size, Stop.failed), np.full(stack.size, math.nan), str(failure))
+        self.finish(stack, np.full(stack.size, math.nan), np.full(stack.size, Stop.failed), str(failure))
 
     def records(self) -> Iterator[Record]:
         """Of the runs that have changed since the last save. One that goes on gets no summary."""

@@ -73,7 +73,7 @@ class Results:
         rows = [
             [
                 each["settings"] or "all runs",
-                cell(each["solve_rate"], "{:.0%}".format),
+                cell(each["solve_rate"], "{:.1%}".format),
                 cell(each["steps_to_solve"], as_speed),
                 cell(each["eval_return"], as_return) + (f", without {each['failed']} failed" if each["failed"] else ""),
             ]
