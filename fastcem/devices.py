@@ -2,6 +2,7 @@
 
 import os
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import psutil
@@ -59,6 +60,11 @@ def fetch(*figures: Tensor) -> NDArray[np.float64]:
     if figures[0].is_mps:  # it has no float64, and float32 would round the counts
         return fetch(*(figure.cpu() for figure in figures))
     return torch.stack([figure.double() for figure in figures]).cpu().numpy()
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """CUDA has staged the array by the time that this returns, so only there need the host not wait."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type != "mps")
 
 
 def free_bytes(device: torch.device) -> int:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from fastcem.devices import upload
 from fastcem.evaluation import evaluate
 from fastcem.plan import Plan
 from fastcem.progress import Judged, PerRun
@@ -73,7 +74,7 @@ def judge(plan: Plan, stack: Stack, seconds: float) -> tuple[Stack, Verdict]:
             proof = evaluate(plan, stack.take(near), first_serial + method.eval_episodes, method.proof_episodes)
             steps[near], mean[near], error[near] = steps[near] + proof.steps, proof.mean, proof.standard_error
         stops[mean - _CAUTION * error >= target] = Stop.solved
-    is_best = torch.from_numpy(mean >= judged.best_return).to(stack.policy.device)
+    is_best = upload(mean >= judged.best_return, stack.policy.device)
     judged = Judged(
         eval_steps=judged.eval_steps + steps,
         best_return=np.fmax(judged.best_return, mean),

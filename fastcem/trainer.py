@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from fastcem.buffer import EpisodeBuffer
 from fastcem.collect import Request
 from fastcem.config import Config
-from fastcem.devices import fetch
+from fastcem.devices import fetch, upload
 from fastcem.elites import count_up, select_elites
 from fastcem.envs.lookup import OwnEnv
 from fastcem.episodes import Episodes, Iteration
@@ -34,8 +34,7 @@ def iterate(plan: Plan, stack: Stack, buffer: EpisodeBuffer) -> tuple[Stack, Ten
 
     # 1. Play a batch of whole episodes, sampling each action from the policy.
     with plan.phase("collect"):
-        holds = before.is_stuck(plan.target) | method.always_hold
-        holding = torch.from_numpy(holds * HOLD).to(backend.device, non_blocking=True)
+        holding = upload((before.is_stuck(plan.target) | method.always_hold) * HOLD, backend.device)
         first_serial = Serial.TRAINING + stack.iterations * method.episodes + share.start
         request = Request(stack.policy, stack.seeds, holding, first_serial, method.group_size or 1, method.gamma)
         backend.collector.play(request, buffer)

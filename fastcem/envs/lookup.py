@@ -46,7 +46,6 @@ _GRIDS = (
     "gymnasium.envs.toy_text.taxi:TaxiEnv",
 )
 _LIMIT = "_max_episode_steps"  # of the TimeLimit wrapper
-_GET_ENVPOOL = 'Install the extra with pip install "fastcem[envpool]"'
 
 
 def built_in_ids() -> list[str]:
@@ -109,7 +108,10 @@ def _registered_task(env_id: str, config: Config) -> Task:
     if played_by:
         spaces = played_by.observation_space, played_by.action_space
     elif spec.vector_entry_point and not spec.additional_wrappers and not (config.group_size and spec.entry_point):
-        played_by = VectorSource(partial(gymnasium.make_vec, spec, max_episode_steps=limit, **options))
+        own_limit: dict[str, Any] = (
+            {"max_episode_steps": limit} if spec.max_episode_steps else {}
+        )  # else it may take none
+        played_by = VectorSource(partial(gymnasium.make_vec, spec, **own_limit, **options))
         with closing(_made(env_id, partial(played_by.envs, 1))) as envs:
             spaces = envs.single_observation_space, envs.single_action_space
     else:
@@ -198,7 +200,7 @@ def _envpool_has(env_id: str) -> bool:
 
 def _pool_task(env_id: str, config: Config) -> Task:
     if not find_spec("envpool"):
-        raise InputError(f"--backend envpool needs EnvPool. {_GET_ENVPOOL}.")
+        raise InputError("--backend envpool needs the envpool extra. Add it with: pip install envpool")
     if not _envpool_has(env_id):
         raise InputError(f"EnvPool has no {env_id!r}. See envpool.list_all_envs(), or use --backend gymnasium.")
     if taken := {"num_envs", "batch_size", "num_threads", "seed", "env_seed"} & set(config.options):

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,7 +70,8 @@ def _resumed(given: Design, seeds: int | None) -> Design:
 class Sweep:
     def __init__(self, design: Design, env: OwnEnv | None, module: nn.Module | None, team: Team) -> None:
         self._design, self._team, self._quiet = design, team, design.config.quiet or team.rank > 0
-        # Combinations that differ only in what a stack's members may share a plan: that of the first of them.
+        self._from_python = [name for name, given in (("env", env), ("module", module)) if given is not None]
+        # Combinations that can train in one stack share the plan of the first of them, their leader.
         self._plans: dict[int, Plan] = {}
         self._leaders: list[int] = []
         leader_of: dict[str, int] = {}
@@ -88,13 +90,14 @@ class Sweep:
             earlier_seconds, waves = team.from_first(self._open(cleanup) if team.rank == 0 else (0.0, []))
             self._stopwatch, self._earlier_seconds = Stopwatch(earlier_seconds), earlier_seconds
             self._done = design.run_count - sum(len(wave.numbers) for wave in waves)
-            for plan in self._plans.values():
-                cleanup.callback(plan.backend.collector.close)
-                plan.load_kernels(Display(plan).announce_compilation)
             self._status = None if self._quiet else StatusLine()
             try:
-                for wave in waves:
-                    self._train(wave)
+                for combination, own_waves in groupby(waves, lambda wave: wave.combination):
+                    plan = self._plans[combination]
+                    with closing(plan.backend.collector):
+                        plan.load_kernels(Display(plan).announce_compilation)
+                        for wave in own_waves:
+                            self._train(wave)
             finally:
                 if self._status:
                     self._status.show(self._line(0), self._stopwatch.seconds)
@@ -114,11 +117,13 @@ class Sweep:
     def _open(self, cleanup: ExitStack) -> tuple[float, list[Wave]]:
         """Take the folder. Returns the seconds spent so far, and what is left to do."""
         design, config, plan = self._design, self._design.config, self._plans[0]
-        name, data = f"sweep_{plan.task.name}", design.as_data() | {"has_own_env": plan.has_own_env}
+        name, data = f"sweep_{plan.task.name}", design.as_data() | {"from_python": self._from_python}
         folder = Path(config.resume) if config.resume else files.create_folder(config.run_dir, name, plan.seed, data)
         cleanup.callback(files.lock(folder).release)
-        if files.read_json(folder / files.CONFIG).get("has_own_env") != plan.has_own_env:
-            raise InputError("Pass `env` when a sweep resumes if, and only if, it was started with one.")
+        if (given := files.read_json(folder / files.CONFIG).get("from_python")) != self._from_python:
+            raise InputError(
+                f"The sweep was given {' and '.join(given or ['no env or module'])} in Python. Do the same."
+            )
         files.record_provenance(folder)
         self._folder, summary = folder, folder / files.SUMMARY
         self._say(

@@ -20,4 +20,4 @@ def output_path(given: Path | str | None, default: Path, *suffixes: str) -> Path
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise InputError(f'{purpose} needs {" and ".join(modules)}. Install the extra: pip install "fastcem[{extra}]"')
+        raise InputError(f"{purpose} needs the {extra} extra. Add it with: pip install {' '.join(modules)}")
