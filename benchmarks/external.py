@@ -43,17 +43,12 @@ class Bare:
         return Result(False, steps, seconds, seconds)
 
 
-def main(seeds: int = 3, lunar_lander: bool = False) -> None:
+def main(seeds: int = 3) -> None:
     """Run nothing else meanwhile.
 
     Args:
         seeds: How many times to run each.
-        lunar_lander: Only solve LunarLander-v3 with its preset, which takes minutes a seed.
     """
-    if lunar_lander:
-        case = Fastcem("--env-id LunarLander-v3 --backend envpool --max-seconds 600")
-        Report([case], seeds).print_table([case])
-        return
     plain, slow = (f"--env-id benchmarks.envs:{name}CartPole-v1" for name in ("Plain", "Slow"))
     like_peers, briefly = "--stop-on batch --group-size 0 --normalize False", "--target-return inf --max-iterations"
     on_sync = Fastcem(f"{plain} {like_peers} --episodes 32")
