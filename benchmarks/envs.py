@@ -8,7 +8,7 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 class SlowCartPole(CartPoleEnv):
     def step(self, action: Any) -> Any:
-        sum(number * number for number in range(3000))  # about 0.2 ms of Python
+        sum(number * number for number in range(3000))  # about 0.1 ms of Python
         return super().step(action)  # type: ignore[no-untyped-call]
 
 

@@ -66,7 +66,8 @@ def find_task(config: Config, env: OwnEnv | None = None) -> Task:
         if config.backend in (None, "auto") and _envpool_has(env_id):
             return replace(_pool_task(env_id, config), note=f"Gymnasium cannot make {env_id}, so EnvPool plays it.")
         if isinstance(error, DependencyNotInstalled):
-            raise InputError(f"--env-id {env_id!r} needs another package: {error}") from error
+            mend = "EnvPool may have it too: pip install envpool"
+            raise InputError(f"--env-id {env_id!r} needs another package: {error}\n{mend}") from error
         raise InputError(
             f"--env-id {env_id!r} is not a known environment. {error} Name one of your own as module:Id. "
             "`fastcem envs` lists the built-in ones."

@@ -3,7 +3,7 @@
 import math
 import sys
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from fastcem.config import flag
 from fastcem.console import as_command, say
@@ -70,9 +70,9 @@ class Display:
         if iterations:
             self._print(f"Going on after iteration {iterations:,}.")
 
-    def announce_compilation(self) -> None:
+    def announce_compilation(self, stream: TextIO | None = None) -> None:
         kind = "CPU" if self._plan.backend.device.type == "cpu" else "GPU, unless they are cached"
-        self._print(f"Compiling kernels for this {kind}. It takes a few seconds, and later runs skip it.")
+        self._print(f"Compiling kernels for this {kind}. It takes a few seconds, and later runs skip it.", stream)
 
     def open(self) -> None:
         if not (self._quiet or self._as_tutorial):
@@ -147,9 +147,9 @@ class Display:
                 )
         self._print(f"See the curves:  {as_command([*python, 'tensorboard.main', f'--logdir={folder}'])}")
 
-    def _print(self, line: str) -> None:
+    def _print(self, line: str, stream: TextIO | None = None) -> None:
         if not self._quiet:
-            say(line)
+            say(line, stream)
 
 
 def _line(row: Row) -> str:

@@ -1,5 +1,7 @@
 """`fastcem eval`."""
 
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import NormalDist
@@ -12,7 +14,7 @@ from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
 from fastcem.evaluation import evaluate
 from fastcem.runs.checkpoint import Checkpoint
-from fastcem.runs.display import as_return
+from fastcem.runs.display import Display, as_return
 from fastcem.runs.resume import plan_of, require_trust
 from fastcem.stack import Stack
 from fastcem.streams import Serial
@@ -64,9 +66,14 @@ def score_run(
             raise
         plan = plan_of(checkpoint, replace(config, backend="envpool"), env, module, Team())
 
+    announcing = plan.backend.announcing_compilation or nullcontext
     stack = Stack.start(plan)._replace(policy=checkpoint.weights(plan.agent, best=best)[None])
     try:
-        with plan.backend.running(), torch.no_grad():
+        with (
+            plan.backend.running(),
+            torch.no_grad(),
+            announcing(lambda: Display(plan).announce_compilation(sys.stderr)),
+        ):
             _, (mean,), (error,) = evaluate(plan, stack, int(Serial.LATER_EVALUATION), episodes, greedy=greedy)
     finally:
         plan.backend.collector.close()

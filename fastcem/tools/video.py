@@ -100,8 +100,9 @@ def _as_mp4(frames: Iterator[Any], rate: float) -> bytes:
     with av.open(file := io.BytesIO(), "w", format="mp4") as container:
         stream = container.add_stream("h264", rate=round(rate) or 1)
         for index, frame in enumerate(frames):
-            if index == 0:
-                stream.height, stream.width = (side + side % 2 for side in frame.shape[:2])  # H.264 wants even sides
+            if index == 0:  # H.264 wants even sides
+                codec = stream.codec_context
+                codec.height, codec.width = (side + side % 2 for side in frame.shape[:2])
             container.mux(stream.encode(av.VideoFrame.from_image(Image.fromarray(frame))))
         container.mux(stream.encode())
     return file.getvalue()
