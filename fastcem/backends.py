@@ -79,57 +79,35 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
 
 
 def build_backend(choice: Choice, config: Config, task: Task, agent: Agent, episodes: int) -> Backend:
-    threads = config.threads or torch.get_num_threads()
-    if not isinstance(task.played_by, Dynamics):
-        return _external_backend(choice, config, task, task.played_by, agent, threads)
+    threads, device, time_limit = config.threads or torch.get_num_threads(), choice.device, task.time_limit
+    cross_entropy = _cross_entropy(choice, agent, time_limit, threads)
+    if not isinstance(dynamics := task.played_by, Dynamics):
+        return _external_backend(choice, config, task, dynamics, agent, threads, cross_entropy)
+
+    collector: Collector
     if choice.name == "torch" or not isinstance(agent.network, Network):
-        return _torch_backend(task.played_by, task.time_limit, agent, choice.device, threads, config.num_envs, episodes)
+        from fastcem.collect.stepped import TorchCollector
+
+        num_envs = config.num_envs or (4096 if device.type == "cpu" else 65536)
+        if agent.features.indexed or min(num_envs, episodes) * agent.network.weight_count < _WORTH_TORCH_THREADS:
+            threads = 1
+        collector = TorchCollector(dynamics, agent, time_limit, device, num_envs)
+        return Backend("torch", device, threads, collector, cross_entropy)
     if choice.kernels == "numba":
-        return _numba_backend(task.played_by, task.time_limit, agent, agent.network, threads, config.num_envs)
-    return _triton_backend(task.played_by, task.time_limit, agent, agent.network, choice.device)
+        from fastcem.collect.fused_cpu import CpuCollector
+        from fastcem.kernels.cpu.jit import announcing_compilation
+        from fastcem.kernels.cpu.workers import Workers
 
-
-def _torch_backend(
-    dynamics: Dynamics,
-    time_limit: int,
-    agent: Agent,
-    device: torch.device,
-    threads: int,
-    num_envs: int | None,
-    episodes: int,
-) -> Backend:
-    from fastcem.collect.stepped import TorchCollector
-
-    num_envs = num_envs or (4096 if device.type == "cpu" else 65536)
-    if agent.features.indexed or min(num_envs, episodes) * agent.network.weight_count < _WORTH_TORCH_THREADS:
-        threads = 1
-    collector = TorchCollector(dynamics, agent, time_limit, device, num_envs)
-    return Backend("torch", device, threads, collector, _plain_cross_entropy(agent, time_limit, device))
-
-
-def _numba_backend(
-    dynamics: Dynamics, time_limit: int, agent: Agent, network: Network, threads: int, num_envs: int | None
-) -> Backend:
-    from fastcem.collect.fused_cpu import CpuCollector
-    from fastcem.kernels.cpu.jit import announcing_compilation
-    from fastcem.kernels.cpu.workers import Workers
-
-    collector = CpuCollector(dynamics, agent, network, time_limit, Workers(threads), num_envs)
-    cross_entropy = _numba_cross_entropy(agent, time_limit, threads)
-    return Backend("fused", torch.device("cpu"), threads, collector, cross_entropy, announcing_compilation)
-
-
-def _triton_backend(
-    dynamics: Dynamics, time_limit: int, agent: Agent, network: Network, device: torch.device
-) -> Backend:
+        collector = CpuCollector(dynamics, agent, agent.network, time_limit, Workers(threads), config.num_envs)
+        return Backend("fused", device, threads, collector, cross_entropy, announcing_compilation)
     from fastcem.collect.fused_cuda import CudaCollector
 
-    collector = CudaCollector(dynamics, agent, network, time_limit, device)
-    return Backend("fused", device, 1, collector, _triton_cross_entropy(agent, time_limit, device), _always_announcing)
+    collector = CudaCollector(dynamics, agent, agent.network, time_limit, device)
+    return Backend("fused", device, 1, collector, cross_entropy, _always_announcing)
 
 
 def _external_backend(
-    choice: Choice, config: Config, task: Task, source: Source, agent: Agent, threads: int
+    choice: Choice, config: Config, task: Task, source: Source, agent: Agent, threads: int, cross_entropy: CrossEntropy
 ) -> Backend:
     from fastcem.collect.external import ExternalCollector
     from fastcem.external.player import Player
@@ -137,12 +115,6 @@ def _external_backend(
 
     device, time_limit, processes, wait_for_workers = choice.device, task.time_limit, 1, False
     check: Callable[[], None] = lambda: None  # noqa: E731 (only a plain environment has workers)
-    if not choice.kernels:
-        cross_entropy = _plain_cross_entropy(agent, time_limit, device)
-    elif choice.kernels == "numba":
-        cross_entropy = _numba_cross_entropy(agent, time_limit, threads)
-    else:
-        cross_entropy = _triton_cross_entropy(agent, time_limit, device)
     match source:
         case PlainSource():
             threads = processes = min(config.threads or min(threads, _MOST_PROCESSES), config.num_envs or threads)
@@ -162,28 +134,22 @@ def _external_backend(
     return Backend(choice.name, device, threads, collector, cross_entropy, announcing_compilation)
 
 
-def _plain_cross_entropy(agent: Agent, time_limit: int, device: torch.device) -> CrossEntropy:
-    if isinstance(network := agent.network, Network) and network.indexed and network.is_one_softmax:
+def _cross_entropy(choice: Choice, agent: Agent, time_limit: int, threads: int) -> CrossEntropy:
+    """The loss step depends on the policy and the device, whatever plays the episodes."""
+    network = agent.network
+    if isinstance(network, Network) and network.indexed and network.is_one_softmax:
         return TableCrossEntropy(network, time_limit)
-    return AutogradCrossEntropy(agent, time_limit, device)
+    if not (isinstance(network, Network) and agent.slopes and choice.kernels):
+        return AutogradCrossEntropy(agent, time_limit, choice.device)
+    if choice.kernels == "numba":
+        from fastcem.gradients.fused_cpu import CpuCrossEntropy
+        from fastcem.kernels.cpu.workers import Workers
 
-
-def _numba_cross_entropy(agent: Agent, time_limit: int, threads: int) -> CrossEntropy:
-    from fastcem.gradients.fused_cpu import CpuCrossEntropy
-    from fastcem.kernels.cpu.workers import Workers
-
-    if isinstance(agent.network, Network) and agent.slopes:
-        return CpuCrossEntropy(agent.network, Workers(threads))
-    return _plain_cross_entropy(agent, time_limit, torch.device("cpu"))
-
-
-def _triton_cross_entropy(agent: Agent, time_limit: int, device: torch.device) -> CrossEntropy:
+        return CpuCrossEntropy(network, Workers(threads))
     from fastcem.gradients.fused_cuda import CudaCrossEntropy
     from fastcem.kernels.cuda.layers import KernelNetwork
 
-    if isinstance(agent.network, Network) and agent.slopes:
-        return CudaCrossEntropy(KernelNetwork(agent.network, device), time_limit)
-    return _plain_cross_entropy(agent, time_limit, device)
+    return CudaCrossEntropy(KernelNetwork(network, choice.device), time_limit)
 
 
 def _always_announcing(announce: Callable[[], None]) -> AbstractContextManager[None]:

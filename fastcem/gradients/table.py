@@ -7,6 +7,8 @@ from fastcem.buffer import EpisodeBuffer
 from fastcem.gradients.autograd import GATHER_BYTES, elite_pairs, loss_and_gradient
 from fastcem.network import Network
 
+_GATHERED = 8192  # episodes at a time
+
 
 class TableCrossEntropy:
     def __init__(self, network: Network, time_limit: int) -> None:
@@ -14,14 +16,14 @@ class TableCrossEntropy:
 
     def scratch_bytes(self, episodes: int) -> int:
         states, *widths = self._network.sizes
-        return min(episodes, 8192) * self._time_limit * GATHER_BYTES + 3 * 4 * states * sum(widths)
+        return min(episodes, _GATHERED) * self._time_limit * GATHER_BYTES + 3 * 4 * states * sum(widths)
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
         states, *_, choices = self._network.sizes
         losses, gradients = torch.zeros_like(weights[:, 0]), torch.zeros_like(weights)
         for run in range(len(weights)):
             counts = buffer.lengths.new_zeros(states * choices)
-            for observations, actions in elite_pairs(buffer, run, elite, 8192):
+            for observations, actions in elite_pairs(buffer, run, elite, _GATHERED):
                 pairs = observations[:, 0].nan_to_num().long() * choices + actions[:, 0]
                 counts += pairs.bincount(minlength=len(counts))
             losses[run], gradients[run] = loss_and_gradient(self._summed_loss, weights[run], counts.view(states, -1))
