@@ -9,7 +9,7 @@ from fastcem.buffer import EpisodeBuffer
 from fastcem.kernels.cuda import backprop, shallow
 from fastcem.kernels.cuda.layers import KernelNetwork
 
-_SAMPLES = 128  # that `backprop` takes at once
+_SAMPLES = 64  # that `backprop` takes at once; with 128, some releases of Triton spill registers
 
 
 class CudaCrossEntropy:
@@ -22,7 +22,7 @@ class CudaCrossEntropy:
             self._kernel, self._block, self._warps = shallow.sum_gradients, 32 * units_a_thread, 1
             self._unit_blocks, self._activations = math.ceil(units / self._block), 0
         else:
-            self._kernel, self._block, self._warps = backprop.sum_gradients, _SAMPLES, 8
+            self._kernel, self._block, self._warps = backprop.sum_gradients, _SAMPLES, 4
             self._unit_blocks, self._activations = 1, sum(network.sizes) * _SAMPLES
 
     def _parts(self, episodes: int) -> int:
