@@ -33,7 +33,7 @@ class Choice:
     name: str
     device: torch.device
     kernels: Literal["numba", "triton"] | None
-    note: str | None = None  # why `auto` did not take the fastest back end
+    note: str | None = None  # why `auto` did not take the fastest device or back end
 
 
 @dataclass(frozen=True)
@@ -59,20 +59,20 @@ class Backend:
 
 
 def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> Choice:
-    device = find_device(config.device or "cpu")
+    device, device_note = find_device(config.device or "cpu")
     kernels: Literal["numba", "triton"] = "numba" if device.type == "cpu" else "triton"
     if not isinstance(task.played_by, Dynamics):
         if config.backend in ("fused", "torch"):
             options = " with these --env-kwargs" if config.options else ""
             raise InputError(f"{task.name}{options} has no built-in dynamics. Use --backend gymnasium, or auto.")
-        return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels)
+        return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels, device_note)
     if config.backend == "torch":
-        return Choice("torch", device, None)
+        return Choice("torch", device, None, device_note)
     if not (obstacle := "its kernels cannot run your module" if has_module else why_no_kernels(device)):
-        return Choice("fused", device, kernels)
+        return Choice("fused", device, kernels, device_note)
     note = f"The fused back end cannot run on {device}: {obstacle}."
     if config.backend != "fused":
-        return Choice("torch", device, None, note)
+        return Choice("torch", device, None, f"{device_note} {note}" if device_note else note)
     if config.device == "auto" and not has_module:
         return Choice("fused", torch.device("cpu"), "numba", note)
     raise InputError(f"{note} Use --backend torch{'' if has_module else ', or --device cpu'}.")

@@ -1,6 +1,7 @@
 """Finds the device that was asked for, and asks it questions."""
 
 import os
+import warnings
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,23 +16,55 @@ from fastcem.errors import InputError
 _OLDEST_CARD = (7, 5)  # the compute capability of a T4
 
 
-def find_device(name: str) -> torch.device:
+def find_device(name: str) -> tuple[torch.device, str | None]:
+    """The device, and why `auto` passed over a card, if it did."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a card for each process
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        if not torch.backends.cuda.is_built():
-            cause = f"torch {torch.__version__} was built without CUDA. Install a CUDA build"
-        elif count == 0:
-            cause = "torch finds no CUDA GPU. Check the driver with nvidia-smi"
-        else:
-            cause = f"the last GPU is cuda:{count - 1}. Name one that exists"
-        raise InputError(f"--device {name} cannot run: {cause}, or use --device cpu.")
+        if not torch.cuda.device_count():
+            return torch.device("mps" if torch.backends.mps.is_available() else "cpu"), None
+        if cause := _why_no_cuda(device := _own("cuda")):
+            return torch.device("cpu"), f"--device auto takes the CPU, since {cause}."
+        return device, None
+    device = _own(name)
+    if device.type == "cuda" and (cause := _why_no_cuda(device)):
+        raise InputError(f"--device {device} cannot run: {cause}, or use --device cpu.")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("--device mps cannot run: torch finds no Apple GPU. Use --device cpu.")
-    return device
+    return device, None
+
+
+def _own(name: str) -> torch.device:
+    """Under torchrun, `cuda` is a card for each process."""
+    rank = os.environ.get("LOCAL_RANK")
+    return torch.device(f"cuda:{rank}" if name == "cuda" and rank else name)
+
+
+def _why_no_cuda(device: torch.device) -> str | None:
+    """What keeps torch from computing on a card, and the mend."""
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        if not torch.backends.cuda.is_built():
+            return f"torch {torch.__version__} was built without CUDA. Install a CUDA build"
+        if count == 0:
+            return "torch finds no CUDA GPU. Check the driver with nvidia-smi"
+        return f"the last GPU is cuda:{count - 1}. Name one that exists"
+    # The count does not start CUDA. Only a launch shows that the driver and the card suit this build of torch.
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        try:
+            torch.ones(1, device=device).item()
+        except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+            reason = str(error).partition("\n")[0].rstrip(".")  # the rest is advice on debugging
+            if "no kernel image" in reason:  # torch has warned of it, and named the builds that would do
+                advice = "".join(f"\n{str(warning.message).strip()}" for warning in warned[:1])
+                return f"torch has no code for this card ({reason}).{advice}\nInstall a build of torch that has"
+            if "driver" in reason:
+                return f"CUDA fails to start ({reason}). Update the driver or install a torch built for an older CUDA"
+            return f"CUDA fails to start ({reason}). Check the card with nvidia-smi"
+    return None
+
+
+def multiprocessors(device: torch.device) -> int:
+    """Of a GPU. torch does not count an Apple GPU's cores, so that is taken for a small card."""
+    return int(torch.cuda.get_device_properties(device).multi_processor_count) if device.type == "cuda" else 32
 
 
 def why_no_kernels(device: torch.device) -> str | None:

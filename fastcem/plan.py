@@ -13,6 +13,7 @@ from fastcem.backends import Backend, build_backend, choose_backend
 from fastcem.buffer import EpisodeBuffer
 from fastcem.collect import Request
 from fastcem.config import Config
+from fastcem.devices import multiprocessors
 from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.lookup import OwnEnv, find_task
 from fastcem.envs.task import Task
@@ -82,8 +83,12 @@ def make_plan(
         raise InputError("`module` must be a torch.nn.Module, and takes the place of `hidden`.")
     task = find_task(config, env)
     choice = choose_backend(config, task, has_module=module is not None)
-    on_gpu = choice.device.type != "cpu" and not in_sweep  # a sweep fills the card with runs, not with a large batch
-    preset = preset_for(config.preset, task.library_id, choice.name, on_gpu=on_gpu)
+    if (first_device := team.from_first(choice.device.type)) != choice.device.type:
+        raise InputError(f"Rank 0 is on {first_device}, and rank {team.rank} on {choice.device}. Name one --device.")
+    # A sweep fills the card with runs, not with a large batch. Ranks with unlike cards must agree on the batch.
+    fills_gpu = choice.device.type != "cpu" and not in_sweep and not config.episodes
+    to_fill = team.from_first(multiprocessors(choice.device)) if fills_gpu else 0
+    preset = preset_for(config.preset, task.library_id, choice.name, to_fill)
     method, grouping_note = _with_groups(config.method(preset), config, task)
     agent = Agent.of(
         task.observation_space, task.action_space, method.hidden if module is None else module, method.noise

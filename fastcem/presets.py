@@ -55,15 +55,19 @@ BY_ENVIRONMENT = {
     "LunarLander-v3": Method(episodes=256, group_size=0, proof_episodes=1024),
 }
 
-# A GPU plays a batch side by side, so a smaller one takes as long. 65,536 episodes give a warp to each
-# scheduler of an H100, in 0.7 GB for CartPole. Tensor code keeps every activation in memory, and fills a card sooner.
-_GPU_EPISODES = {"fused": 65536, "torch": 8192}
+# A GPU plays a batch side by side, so the default is one that just fills it: 512 episodes give a warp to each of a
+# multiprocessor's four schedulers. Tensor code keeps every activation in memory, and fills a card sooner.
+_EPISODES_PER_MULTIPROCESSOR = {"fused": 512, "torch": 64}
 
 
-def preset_for(name: PresetName | None, library_id: str | None, backend: str, *, on_gpu: bool) -> Method:
+def preset_for(name: PresetName | None, library_id: str | None, backend: str, multiprocessors: int) -> Method:
+    """`multiprocessors` are those of the GPU that a batch should fill, or 0."""
     method = BY_ENVIRONMENT.get(library_id or "", Method())
     if name == "tutorial":
         # The tutorial stops when CartPole's mean exceeds 180, so its target is the next number up.
         target = math.nextafter(180, math.inf) if method is _CARTPOLE else method.target_return
         return replace(_CARTPOLE, episodes=16, target_return=target, stop_on="batch", keep_worst=True)
-    return replace(method, episodes=_GPU_EPISODES.get(backend, method.episodes)) if on_gpu else method
+    filling = multiprocessors * _EPISODES_PER_MULTIPROCESSOR.get(backend, 0)
+    if filling <= method.episodes:
+        return method
+    return replace(method, episodes=1 << (filling.bit_length() - 1))  # a power of two holds whole groups

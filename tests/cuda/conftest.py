@@ -26,7 +26,8 @@ def place_kernels(monkeypatch):
             placed = choice.device if choice.device.type == "cpu" else torch.device(device)
             return backends.build_backend(replace(choice, device=placed), *arguments)
 
-        monkeypatch.setattr(backends, "find_device", torch.device)
+        monkeypatch.setattr(backends, "find_device", lambda name: (torch.device(name), None))
+        monkeypatch.setattr(plan, "multiprocessors", lambda device: 132)
         monkeypatch.setattr(backends, "why_no_kernels", lambda device: None)
         monkeypatch.setattr(plan, "build_backend", build)
 

@@ -11,7 +11,7 @@ from tests.support import plan_for
 
 @pytest.fixture
 def named_devices_exist(monkeypatch):
-    monkeypatch.setattr(backends, "find_device", lambda name: torch.device("mps" if name == "auto" else name))
+    monkeypatch.setattr(backends, "find_device", lambda name: (torch.device("mps" if name == "auto" else name), None))
 
 
 @pytest.mark.usefixtures("named_devices_exist")
