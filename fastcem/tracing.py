@@ -45,21 +45,8 @@ class Symbol:
     def __invert__(self) -> "Symbol":
         return Symbol("bool", "~{}", as_condition(self))
 
-    def __floordiv__(self, other: Any) -> "Symbol":
-        return Symbol("real", "xp.floor({})", _combine("/", self, other))
-
-    def __rfloordiv__(self, other: Any) -> "Symbol":
-        return _combine("/", other, self) // 1
-
-    def __rmod__(self, other: Any) -> "Symbol":
-        return _combine("-", other, _combine("*", other // self, self))
-
     def __pos__(self) -> "Symbol":
         return self
-
-    def __mod__(self, other: Any) -> "Symbol":
-        """With the sign of the divisor, as in Python."""
-        return _combine("-", self, _combine("*", self // other, other))
 
     def __pow__(self, power: Any) -> Any:
         if isinstance(power, Symbol) or power % 1 or power < 1:
@@ -79,26 +66,35 @@ def as_condition(value: Any) -> Symbol:
     return value
 
 
+# These are calls, since on some back ends the operators multiply by a rounded reciprocal, or round toward 0.
+_DIVISIONS = {"/": "divide", "//": "floor_divide", "%": "remainder"}
+
+
 def _combine(sign: str, *operands: Any) -> Symbol:
+    if sign in _DIVISIONS:
+        return Symbol("real", f"xp.{_DIVISIONS[sign]}({{}}, {{}})", *map(as_real, operands))
     template = f"{{}} {sign} {{}}"
     whole = all(each.kind == "int" if isinstance(each, Symbol) else type(each) is int for each in operands)
     if whole and sign in ("+", "-", "*", "&", "^", "<<", ">>"):
         return Symbol("int", template, *operands)
     if sign in ("&", "|", "^", "<<", ">>"):
         return Symbol("bool", template, *map(as_condition, operands))
-    return Symbol("real" if sign in "+-*/" else "bool", template, *map(as_real, operands))
+    return Symbol("real" if sign in "+-*" else "bool", template, *map(as_real, operands))
 
 
-_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "and": "&", "or": "|", "xor": "^"}
-for _name, _sign in (_OPERATORS | {"lshift": "<<", "rshift": ">>"}).items():
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%"}
+for _name, _sign in (_OPERATORS | {"and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}).items():
     setattr(Symbol, f"__{_name}__", lambda left, right, sign=_sign: _combine(sign, left, right))
     setattr(Symbol, f"__r{_name}__", lambda right, left, sign=_sign: _combine(sign, left, right))
 for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
     setattr(Symbol, f"__{_name}__", lambda left, right, sign=_sign: _combine(sign, left, right))
 
 
-def trace(function: Callable[..., Any], *shapes: Shape) -> str:
-    """The source of a function named `traced`. `function` must return a symbol, or nested tuples of them."""
+def trace(function: Callable[..., Any], *shapes: Shape, fuse: bool = True) -> str:
+    """The source of a function named `traced`. `function` must return a symbol, or nested tuples of them.
+
+    With `fuse`, a kernel may add to a product before rounding it, so that `x * x - y * y` is not 0 where x is y.
+    """
     names = [f"p{index}" for index in range(len(shapes))]
     result = function(*map(_parameter, shapes, names))
     spelling: dict[int, str] = {}
@@ -111,6 +107,8 @@ def trace(function: Callable[..., Any], *shapes: Shape) -> str:
 
     for symbol in _needed_for(result):
         expression = symbol.template.format(*map(spell, symbol.operands))
+        if not fuse and (symbol.kind, symbol.template) == ("real", "{} * {}"):
+            expression += " + 0.0"  # the product fuses with this sum, and so with no other
         spelling[symbol.number] = variables.setdefault(expression, f"v{len(variables)}")
     body = [f"{name} = {expression}" for expression, name in variables.items()] + [f"return {spell(result)}"]
     return "\n    ".join([f"def traced({', '.join(names)}):", *body]) + "\n"

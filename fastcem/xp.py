@@ -4,6 +4,7 @@ A value holds one number for each copy of the environment: it is a tensor, a Num
 is being traced. Each back end's kernels have their own forms of the functions up to `take`.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -39,6 +40,22 @@ def _elementwise(name: str) -> Callable[[Values], Values]:
 
 
 sin, cos, exp, log, sqrt, floor = map(_elementwise, ("sin", "cos", "exp", "log", "sqrt", "floor"))
+
+
+def _division(operation: Callable[[Values, Values], Values]) -> Callable[[Values, Values], Values]:
+    def function(x: Values, y: Values) -> Values:
+        # Between a tensor and a plain number, torch would multiply by a reciprocal, and 49 / 49 would be below 1.
+        if isinstance(x, Tensor) and not isinstance(y, Tensor):
+            y = x.new_full((), y)
+        elif isinstance(y, Tensor) and not isinstance(x, Tensor):
+            x = y.new_full((), x)
+        return operation(x, y)
+
+    return function
+
+
+# What a trace makes of `/`, `//` and `%`.
+divide, floor_divide, remainder = map(_division, (operator.truediv, operator.floordiv, operator.mod))
 
 
 def where(condition: Values, if_true: Values, if_false: Values) -> Values:

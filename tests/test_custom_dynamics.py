@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import fastcem
 from fastcem import InputError, xp
+from tests.cuda.probes import assert_pythons_results
 from tests.support import all_pairs, plan_for, play
 
 TABLE = [1.0, 2.0]
@@ -65,6 +66,12 @@ def test_operators_mean_what_they_do_in_python_and_no_kernel_is_stale(backend):
         np.testing.assert_allclose(buffer.returns[0], reward(starts), atol=2e-5)
     register(lambda x: (x > -5) + (x < 5) - -(x == x))
     assert play(plan_for(env_id="Own-v0", backend=backend))[1].returns.unique().tolist() == [3]
+
+
+@pytest.mark.parametrize("backend", ["fused", "torch", "gymnasium"])
+def test_whole_numbers_give_pythons_results(backend):
+    _, buffer = play(plan_for(env_id="Sums-v0", backend=backend, episodes=1024, threads=1))
+    assert_pythons_results(all_pairs(buffer)[0])
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|normalized|render)")

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastcem import xp
 from fastcem.kernels.cpu.jit import helper, stands_in_for
-from fastcem.kernels.cpu.vector import Lanes, as_lanes, gather, reinterpret, select
+from fastcem.kernels.cpu.vector import Lanes, as_lanes, gather, multiply_add, reinterpret, select
 
 # Taylor coefficients, highest first, and enough of them for the precision of the type.
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(10)))
@@ -76,6 +76,30 @@ def _sqrt(x: Lanes) -> Lanes:
 @stands_in_for(xp.floor)
 def _floor(x: Lanes) -> Lanes:
     return math.floor(x)
+
+
+@stands_in_for(xp.divide)
+def _divide(x: Lanes, y: Lanes) -> Lanes:
+    return x / y
+
+
+@helper
+def _divmod(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+    """As Python's. A quotient that was rounded up to a whole number leaves a rest of the wrong sign."""
+    quotient = math.floor(x / y)
+    rest = multiply_add(-quotient, y, x)
+    too_high = rest * y < 0
+    return select(too_high, quotient - 1, quotient), select(too_high, rest + y, rest)
+
+
+@stands_in_for(xp.floor_divide)
+def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
+    return _divmod(x, y)[0]
+
+
+@stands_in_for(xp.remainder)
+def _remainder(x: Lanes, y: Lanes) -> Lanes:
+    return _divmod(x, y)[1]
 
 
 @stands_in_for(xp.exp)

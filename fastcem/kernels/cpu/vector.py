@@ -158,6 +158,18 @@ def as_lanes(typing: Any, value: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """`left * right + addend`, rounded only once on any CPU."""
+    element = _common_element(left, right, addend)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [_convert(context, builder, *pair, element) for pair in zip(values, signature.args, strict=True)]
+        return _call_llvm(builder, "fma", *operands)
+
+    return Vector(element)(left, right, addend), generate
+
+
+@intrinsic
 def reinterpret(typing: Any, vector: Any, dtype: Any) -> Any:
     """The same bits as another type of the same width."""
 
