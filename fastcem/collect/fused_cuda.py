@@ -9,11 +9,11 @@ from fastcem.buffer import EpisodeBuffer, Layout
 from fastcem.collect import Collector, Request
 from fastcem.envs.dynamics import Dynamics
 from fastcem.heads import Gaussian
+from fastcem.kernels.cuda import looped_sampling, sampling
 from fastcem.kernels.cuda.forward import general_outputs, shallow_outputs, table_outputs
 from fastcem.kernels.cuda.layers import KernelNetwork
 from fastcem.kernels.cuda.port import ported
 from fastcem.kernels.cuda.rollout import play
-from fastcem.kernels.cuda.sampling import choose, choose_reals
 from fastcem.network import Network
 
 _BLOCK = 128  # episodes to a program
@@ -30,6 +30,7 @@ class CudaCollector(Collector):
         if network.indexed:
             self._pack, self._outputs, self._sizes = network.free_tables, table_outputs, network.sizes[:1]
             self._sizes += (network.free_outputs,)
+            self._activations = agent.head.parts * _BLOCK
             return
         shape = KernelNetwork(network, device)
         self._pack, self._outputs, self._sizes = shape.pack, shallow_outputs, shape.sizes
@@ -44,6 +45,7 @@ class CudaCollector(Collector):
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
         (runs, episodes), weights = buffer.lengths.shape, self._pack(request.weights)
         blocks, (reset, observe, step) = math.ceil(episodes / _BLOCK), self._functions
+        sampler = sampling if self._outputs is shallow_outputs else looped_sampling
         with torch.cuda.device_of(weights):
             play[blocks, runs](
                 weights,
@@ -65,7 +67,7 @@ class CudaCollector(Collector):
                 observe=observe,
                 step=step,
                 compute_outputs=self._outputs,
-                choose=choose_reals if isinstance(self._head, Gaussian) else choose,
+                choose=sampler.choose_reals if isinstance(self._head, Gaussian) else sampler.choose,
                 SLOPES=self.layout.slopes,
                 SIZES=self._sizes,
                 WEIGHTS=weights.shape[1],

@@ -3,15 +3,19 @@
 python -m tests.cuda.compile 90 CartPole-v1=128 Pendulum-v1=64x64
 """
 
+import os
+import re
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-import tests.probes  # noqa: F401 (registers them)
+import tests.cuda.probes
+import tests.probes  # noqa: F401 (they register environments)
 from fastcem import Config
 from fastcem.agent import Agent
 from fastcem.backends import Choice, build_backend
@@ -58,9 +62,13 @@ if __name__ == "__main__":
     capability, *cases = sys.argv[1:]
     triton.runtime.driver.set_active(absent_card(int(capability)))
     triton.knobs.nvidia.dump_ptxas_log = True
-    with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
-        for env_id, shape in (case.split("=") for case in cases):
-            task = find_task(Config(env_id=env_id))
-            agent = Agent.of(task.observation_space, task.action_space, tuple(map(int, shape.split("x"))), 0.5)
-            print(f"== {env_id} {agent.network}")
+    for env_id, shape in (case.split("=") for case in cases):
+        task = find_task(Config(env_id=env_id))
+        agent = Agent.of(task.observation_space, task.action_space, tuple(map(int, shape.split("x"))), 0.5)
+        print(f"== {env_id} {agent.network}")
+        with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
+            before = sum(os.times()[:4])  # of the processor, with ptxas's
             launch_all(task, agent)
+            print(f"compiled in {sum(os.times()[:4]) - before:.1f} s")
+            code = "".join(file.read_text() for file in Path(triton.knobs.cache.dir).rglob("*.ptx"))
+        print("divisions and roots:", *sorted(set(re.findall(r"\b(?:div|sqrt|rcp)\.[\w.]*f32", code))))

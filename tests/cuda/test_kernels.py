@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 from fastcem import Config, Trainer, load_policy
 from fastcem.collect import Request
 from fastcem.streams import HOLD
+from tests.cuda.probes import assert_pythons_results
 from tests.probes.plain import Echo
 from tests.support import all_pairs, assert_right_gradient, constant_policy, plan_for, play, train
 from tests.test_dynamics import STATES, assert_steps_match
@@ -26,6 +27,9 @@ SHAPES = [
     ("Coin-v0", [133], 3),
     ("Drone-v0", [3], 5),
     ("Ladder-v0", [3], 9),
+    ("ManyChoices-v0", [3], 9),
+    ("ManyParts-v0", [3], 5),
+    ("TableOfParts-v0", [3], 5),
     *((env_id, [4], 6) for env_id in ("Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0", "Pendulum-v1")),
     ("FrozenLake-v1", [4], 33),
     ("Taxi-v4", [4], 9),
@@ -61,8 +65,14 @@ def test_kernels_match_torch(cuda, env_id, hidden, episodes):
     assert_right_gradient(fused, placed, ours)
 
 
-def test_an_external_environment_feeds_the_gradient_kernel(cuda):
-    plan = plan_for(Echo.maker(Box(-1, 1, (3,)), MultiDiscrete([2, 3])), hidden=[6], episodes=9, device="cuda")
+def test_whole_numbers_give_pythons_results(cuda):
+    _, buffer = play(plan_for(env_id="Sums-v0", hidden=[4], episodes=1024, **cuda))
+    assert_pythons_results(all_pairs(buffer)[0])
+
+
+@pytest.mark.parametrize("choices", [[2, 3], [2, 70]])
+def test_an_external_environment_feeds_the_gradient_kernel(cuda, choices):
+    plan = plan_for(Echo.maker(Box(-1, 1, (3,)), MultiDiscrete(choices)), hidden=[6], episodes=9, device="cuda")
     assert type(plan.backend.cross_entropy).__name__ == "CudaCrossEntropy"
     assert_right_gradient(plan, *play(plan))
 
@@ -81,9 +91,10 @@ def test_a_run_in_a_stack_is_the_run_alone(cuda, hidden):
     torch.testing.assert_close((losses[2], gradients[2]), (loss[0], gradient[0]))
 
 
+@pytest.mark.parametrize("hidden", [[4], [4, 4]])
 @pytest.mark.parametrize("logits", [[1e4, -1e4, 0], [-1e4, 1e4, 0], [-1e4, 0, 1e4]])
-def test_huge_logits_give_valid_actions_and_a_finite_loss(cuda, logits):
-    plan = plan_for(env_id="Coin-v0", hidden=[4], episodes=9, max_episode_steps=2, **cuda)
+def test_huge_logits_give_valid_actions_and_a_finite_loss(cuda, logits, hidden):
+    plan = plan_for(env_id="Coin-v0", hidden=hidden, episodes=9, max_episode_steps=2, **cuda)
     weights, buffer = play(plan, constant_policy(plan, logits))
     loss, gradient = plan.backend.cross_entropy(weights, buffer, buffer.lengths > 0)
     assert set(all_pairs(buffer)[1].flatten().tolist()) == {np.argmax(logits)}

@@ -7,7 +7,7 @@ threads meet at a barrier before they read what others wrote, and before they ov
 import triton
 import triton.language as tl
 
-from fastcem.kernels.cuda.layers import TILE, apply_layer, product, tile_of
+from fastcem.kernels.cuda.layers import TILE, apply_layers, product, size_of, tile_of
 from fastcem.kernels.cuda.samples import episode_of, own_share, row_of
 
 
@@ -57,47 +57,45 @@ def _gather(source: tl.tensor, rows: tl.tensor, exists: tl.tensor, target: tl.te
 def _add_gradient(
     weights: tl.tensor, activations: tl.tensor, sums: tl.tensor, SIZES: tl.constexpr, BLOCK: tl.constexpr
 ) -> None:
-    offset = 0  # of the layer's weights
-    for layer in tl.static_range(len(SIZES) - 2):
-        apply_layer(weights + offset, activations, SIZES[layer], SIZES[layer + 1], BLOCK, True)
-        offset += (SIZES[layer] + 1) * SIZES[layer + 1]
-        activations += SIZES[layer] * BLOCK
-    for layer in tl.static_range(len(SIZES) - 2, -1, -1):
-        _add_layer_gradient(sums + offset, activations, SIZES[layer], SIZES[layer + 1], BLOCK)
+    offset, activations = apply_layers(weights, activations, len(SIZES) - 2, SIZES, BLOCK)
+    for layer in range(len(SIZES) - 2, -1, -1):
+        height, width = size_of(layer, SIZES), size_of(layer + 1, SIZES)
+        _add_layer_gradient(sums + offset, activations, height, width, BLOCK)
         if layer > 0:
-            _backward(weights + offset, activations, SIZES[layer], SIZES[layer + 1], BLOCK)
-            offset -= (SIZES[layer - 1] + 1) * SIZES[layer]
-            activations -= SIZES[layer - 1] * BLOCK
+            _backward(weights + offset, activations, height, width, BLOCK)
+            offset -= (size_of(layer - 1, SIZES) + 1) * height
+            activations -= size_of(layer - 1, SIZES) * BLOCK
 
 
 @triton.jit
 def _add_layer_gradient(
-    sums: tl.tensor, inputs: tl.tensor, INPUTS: tl.constexpr, UNITS: tl.constexpr, BLOCK: tl.constexpr
+    sums: tl.tensor, inputs: tl.tensor, height: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """From a layer's inputs, and the slopes at its units, which follow them in memory."""
-    slopes = inputs + INPUTS * BLOCK
-    tl.debug_barrier()
-    for first_unit in range(0, UNITS, TILE):
-        units = first_unit + tl.arange(0, TILE)
-        for first_row in range(0, INPUTS, TILE):
-            rows = first_row + tl.arange(0, TILE)
-            tile = product(inputs, slopes, rows, units, INPUTS, BLOCK, UNITS, FLIP_RIGHT=True)
-            pointers, inside = tile_of(sums, rows, units, INPUTS, UNITS)
+    slopes, first_unit = inputs + height * BLOCK, 0
+    while first_unit < width:
+        units, first_row = tl.arange(0, TILE) + first_unit, 0
+        while first_row < height:
+            rows = tl.arange(0, TILE) + first_row
+            tile = product(inputs, slopes, rows, units, height, BLOCK, width, FLIP_RIGHT=True)
+            pointers, inside = tile_of(sums, rows, units, height, width)
             tl.store(pointers, tl.load(pointers, inside) + tile, inside)
-        own_slopes, exists = tile_of(slopes, units, tl.arange(0, BLOCK), UNITS, BLOCK)
-        biases = sums + INPUTS * UNITS + units
-        tl.store(biases, tl.load(biases, units < UNITS) + tl.sum(tl.load(own_slopes, exists, 0.0), 1), units < UNITS)
+            first_row += TILE
+        own_slopes, exists = tile_of(slopes, units, tl.arange(0, BLOCK), width, BLOCK)
+        biases = sums + height * width + units
+        tl.store(biases, tl.load(biases, units < width) + tl.sum(tl.load(own_slopes, exists, 0.0), 1), units < width)
+        first_unit += TILE
     tl.debug_barrier()
 
 
 @triton.jit
-def _backward(
-    matrix: tl.tensor, inputs: tl.tensor, INPUTS: tl.constexpr, UNITS: tl.constexpr, BLOCK: tl.constexpr
-) -> None:
+def _backward(matrix: tl.tensor, inputs: tl.tensor, height: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Replace a layer's inputs by the slopes at them."""
-    samples = tl.arange(0, BLOCK)
-    for first in range(0, INPUTS, TILE):
-        rows = first + tl.arange(0, TILE)
-        slopes = product(matrix, inputs + INPUTS * BLOCK, rows, samples, INPUTS, UNITS, BLOCK)
-        pointers, inside = tile_of(inputs, rows, samples, INPUTS, BLOCK)
+    samples, first = tl.arange(0, BLOCK), 0
+    while first < height:
+        rows = tl.arange(0, TILE) + first
+        slopes = product(matrix, inputs + height * BLOCK, rows, samples, height, width, BLOCK)
+        pointers, inside = tile_of(inputs, rows, samples, height, BLOCK)
         tl.store(pointers, tl.where(tl.load(pointers, inside, 0.0) > 0, slopes, 0.0), inside)
+        first += TILE
+    tl.debug_barrier()

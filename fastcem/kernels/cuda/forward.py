@@ -1,10 +1,14 @@
-"""The policy's network for a program's observations. Each way gives a vector of each output."""
+"""The policy's network for a program's observations.
+
+A shallow one gives a tuple with a vector of each output. The others leave their outputs in memory, and give a pointer
+to each episode's first one, the stride to its next, and a pointer to the program's [part, episode] room for actions.
+"""
 
 import triton
 import triton.language as tl
 
-from fastcem.kernels.cuda.layers import GROUP, apply_layer
-from fastcem.kernels.cuda.tuples import add_scaled, load_each, load_pairs, repeat, store_each
+from fastcem.kernels.cuda.layers import GROUP, apply_layers
+from fastcem.kernels.cuda.tuples import add_scaled, load_each, load_pairs, repeat, store_many
 
 
 @triton.jit
@@ -31,13 +35,10 @@ def shallow_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.
 def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.tuple, SIZES: tl.constexpr) -> tl.tuple:
     """Any shape, through the program's own [unit of any layer, episode] activations."""
     BLOCK: tl.constexpr = observation[0].shape[0]
-    store_each(activations + tl.arange(0, BLOCK), BLOCK, observation, True)
-    for layer in tl.static_range(len(SIZES) - 1):
-        apply_layer(weights, activations, SIZES[layer], SIZES[layer + 1], BLOCK, layer < len(SIZES) - 2)
-        weights += (SIZES[layer] + 1) * SIZES[layer + 1]
-        activations += SIZES[layer] * BLOCK
-    tl.debug_barrier()
-    return load_each(activations + tl.arange(0, BLOCK), BLOCK, SIZES[len(SIZES) - 1], True)
+    store_many(activations + tl.arange(0, BLOCK), BLOCK, observation, True)
+    _, outputs = apply_layers(weights, activations, len(SIZES) - 1, SIZES, BLOCK)
+    outputs += tl.arange(0, BLOCK)
+    return outputs, tl.full((), BLOCK, tl.int32), outputs
 
 
 @triton.jit
@@ -45,4 +46,4 @@ def table_outputs(table: tl.tensor, activations: tl.tensor, observation: tl.tupl
     """From a `Network`'s free table. A state that is NaN reads state 0."""
     OUTPUTS: tl.constexpr = SIZES[len(SIZES) - 1]
     state = tl.where(observation[0] == observation[0], observation[0], 0.0).to(tl.int64)
-    return load_each(table + state * OUTPUTS, 1, OUTPUTS, True)
+    return table + state * OUTPUTS, tl.full((), 1, tl.int32), activations + tl.arange(0, state.shape[0])

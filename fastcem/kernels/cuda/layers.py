@@ -21,8 +21,8 @@ class KernelNetwork:
         features, *hidden, outputs = network.sizes
         self._network = network
         self.sizes = (features, *map(_whole_groups, hidden), network.free_outputs)  # SIZES in the kernels
-        # Whether a unit's weights fit in a thread's registers, so that no activation need go to memory.
-        self.is_shallow = len(hidden) == 1 and features + outputs <= 48
+        # Whether no activation need go to memory. Such kernels unroll their loops, so larger ones compile slowly.
+        self.is_shallow = len(hidden) == 1 and features + outputs <= 32 and outputs <= 8
         padded = Network(self.sizes)
         # A skipped output's weights go to a spare place at the end. Whole groups keep each run aligned.
         self.weight_count = _whole_groups(padded.weight_count + 1)
@@ -56,27 +56,31 @@ def _whole_groups(count: int) -> int:
 
 
 @triton.jit
+def size_of(layer: tl.tensor, SIZES: tl.constexpr) -> tl.tensor:
+    """`SIZES[layer]` at run time, so that one copy of a layer's code serves a network of any depth."""
+    size = tl.zeros((), tl.int32)
+    for index in tl.static_range(len(SIZES)):
+        size = tl.where(layer == index, SIZES[index], size)
+    return size
+
+
+@triton.jit
 def tile_of(
-    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Pointers to these rows and columns of a [ROWS, COLUMNS] matrix, and a mask of those inside it."""
-    return matrix + rows[:, None] * COLUMNS + columns[None, :], (rows[:, None] < ROWS) & (columns[None, :] < COLUMNS)
+    """Pointers to these rows and columns of a [height, width] matrix, and a mask of those inside it."""
+    return matrix + rows[:, None] * width + columns[None, :], (rows[:, None] < height) & (columns[None, :] < width)
 
 
 @triton.jit
 def _operand(
-    matrix: tl.tensor,
-    rows: tl.tensor,
-    columns: tl.tensor,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    FLIP: tl.constexpr,
+    matrix: tl.tensor, rows: tl.tensor, columns: tl.tensor, height: tl.tensor, width: tl.tensor, FLIP: tl.constexpr
 ) -> tl.tensor:
     if FLIP:
-        pointers, inside = tile_of(matrix, columns, rows, COLUMNS, ROWS)
+        pointers, inside = tile_of(matrix, columns, rows, width, height)
         values = tl.trans(tl.load(pointers, inside, 0.0))
     else:
-        pointers, inside = tile_of(matrix, rows, columns, ROWS, COLUMNS)
+        pointers, inside = tile_of(matrix, rows, columns, height, width)
         values = tl.load(pointers, inside, 0.0)
     return values
 
@@ -87,38 +91,44 @@ def product(
     right: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
-    ROWS: tl.constexpr,
-    TERMS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    height: tl.tensor,
+    term_count: tl.tensor,
+    width: tl.tensor,
     FLIP_LEFT: tl.constexpr = False,
     FLIP_RIGHT: tl.constexpr = False,
 ) -> tl.tensor:
-    """A tile of [ROWS, TERMS] @ [TERMS, COLUMNS]. An operand to FLIP lies transposed in memory."""
-    total = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32)
-    for first in range(0, TERMS, _TERMS):
-        terms = first + tl.arange(0, _TERMS)
-        left_tile = _operand(left, rows, terms, ROWS, TERMS, FLIP_LEFT)
-        right_tile = _operand(right, terms, columns, TERMS, COLUMNS, FLIP_RIGHT)
+    """A tile of [height, term] @ [term, width]. An operand to FLIP lies transposed in memory."""
+    total, first = tl.zeros((rows.shape[0], columns.shape[0]), tl.float32), 0
+    while first < term_count:  # Triton 3.6's interpreter has no `range` of a tensor
+        terms = tl.arange(0, _TERMS) + first
+        left_tile = _operand(left, rows, terms, height, term_count, FLIP_LEFT)
+        right_tile = _operand(right, terms, columns, term_count, width, FLIP_RIGHT)
         # Three passes through the tensor cores keep float32's precision. The default, one, keeps 10 bits.
         total = tl.dot(left_tile, right_tile, total, input_precision="tf32x3")
+        first += _TERMS
     return total
 
 
 @triton.jit
-def apply_layer(
-    matrix: tl.tensor,
-    inputs: tl.tensor,
-    INPUTS: tl.constexpr,
-    UNITS: tl.constexpr,
-    BLOCK: tl.constexpr,
-    RELU: tl.constexpr,
-) -> None:
-    """From [input, sample] activations to the [unit, sample] ones that follow them in memory."""
-    samples = tl.arange(0, BLOCK)
-    tl.debug_barrier()  # other threads of this program wrote the inputs
-    for first in range(0, UNITS, TILE):
-        units = first + tl.arange(0, TILE)
-        values = product(matrix, inputs, units, samples, UNITS, INPUTS, BLOCK, FLIP_LEFT=True)
-        values += tl.load(matrix + INPUTS * UNITS + units, units < UNITS, 0.0)[:, None]
-        pointers, inside = tile_of(inputs + INPUTS * BLOCK, units, samples, UNITS, BLOCK)
-        tl.store(pointers, tl.maximum(values, 0.0) if RELU else values, inside)
+def apply_layers(
+    weights: tl.tensor, activations: tl.tensor, COUNT: tl.constexpr, SIZES: tl.constexpr, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """The first COUNT layers. Each one's [unit, sample] activations follow its inputs in memory.
+
+    Returns the offset of the next layer's weights, and a pointer to its inputs.
+    """
+    samples, offset = tl.arange(0, BLOCK), 0
+    for layer in range(COUNT):
+        inputs, width, first = size_of(layer, SIZES), size_of(layer + 1, SIZES), 0
+        tl.debug_barrier()  # other threads of this program wrote the inputs
+        while first < width:
+            units = tl.arange(0, TILE) + first
+            values = product(weights + offset, activations, units, samples, width, inputs, BLOCK, FLIP_LEFT=True)
+            values += tl.load(weights + offset + inputs * width + units, units < width, 0.0)[:, None]
+            pointers, inside = tile_of(activations + inputs * BLOCK, units, samples, width, BLOCK)
+            tl.store(pointers, tl.where(layer < len(SIZES) - 2, tl.maximum(values, 0.0), values), inside)
+            first += TILE
+        offset += (inputs + 1) * width
+        activations += inputs * BLOCK
+    tl.debug_barrier()
+    return offset, activations

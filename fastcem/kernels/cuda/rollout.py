@@ -4,22 +4,7 @@ import triton
 import triton.language as tl
 
 from fastcem.kernels.cuda.port import open_stream
-from fastcem.kernels.cuda.tuples import add_dot, repeat, select
-
-
-@triton.jit
-def _store_rows(matrix: tl.tensor, rows: tl.tensor, columns: tl.tuple, mask: tl.tensor) -> None:
-    """As one tile, so that a thread writes a short row in one instruction."""
-    indices = tl.arange(0, _power_of_two(len(columns)))[None, :]
-    tile = columns[0][:, None]
-    for index in tl.static_range(1, len(columns)):
-        tile = tl.where(indices == index, columns[index][:, None], tile)
-    tl.store(matrix + rows[:, None] * len(columns) + indices, tile, mask[:, None] & (indices < len(columns)))
-
-
-@triton.constexpr_function
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+from fastcem.kernels.cuda.tuples import add_dot, repeat, select, store_rows
 
 
 # Triton would compile anew for an integer that is 1, or a multiple of 16.
@@ -67,17 +52,16 @@ def play(
     number, discount = tl.zeros((), tl.int64), tl.full((), 1, tl.float64)  # all episodes of a program keep abreast
     while (number < time_limit) & (tl.max(playing.to(tl.int32)) > 0):
         observation = observe(state)
-        outputs = compute_outputs(weights, activations, observation, SIZES)
-        action, step_loss, slopes = choose(outputs, (stream, number, holding, greedy), noise, reach)
-        loss += tl.where(playing, step_loss, 0.0)
         row = run * rows + number * episode_count + episodes
-        _store_rows(batch.observations, row, observation, recorded)
-        _store_rows(batch.actions, row, action, recorded)
-        if SLOPES:
-            _store_rows(batch.slopes, row, slopes, recorded)
+        store_rows(batch.observations, row, observation, recorded)
+        spoiler = add_dot(0.0, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
+        outputs = compute_outputs(weights, activations, observation, SIZES)
+        moment, record = (stream, number, holding, greedy), (batch, row, recorded)
+        action, step_loss = choose(outputs, moment, record, noise, reach, SIZES[len(SIZES) - 1], SLOPES)
+        loss += tl.where(playing, step_loss, 0.0)
 
         next_state, reward, terminated = step(state, action, world, number, tables)
-        reward = add_dot(reward, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
+        reward += spoiler
         earned = tl.where(playing, reward, 0.0).to(tl.float64)
         total, score, discount = total + earned, score + discount * earned, discount * gamma
         length += playing.to(tl.int32)

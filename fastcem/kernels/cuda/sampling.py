@@ -1,34 +1,66 @@
-"""Turns the free outputs into each episode's action, its loss, and the loss's slopes."""
+"""Turns free outputs that are in registers into each episode's action and its loss, and records the action and slopes.
+
+A `moment` is (stream, step, holding, greedy), and a `record` is (batch, each episode's row, which are recorded).
+"""
 
 import triton
 import triton.language as tl
 
 from fastcem.kernels.cuda.port import action_chance, action_noise, gaussian_step
+from fastcem.kernels.cuda.tuples import store_rows
 
 
 @triton.jit
-def choose(outputs: tl.tuple, moment: tl.tuple, noise: tl.tensor, reach: tl.tensor) -> tl.tuple:
+def choose(
+    outputs: tl.tuple,
+    moment: tl.tuple,
+    record: tl.tuple,
+    noise: tl.tensor,
+    reach: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    SLOPES: tl.constexpr,
+) -> tuple[tl.tuple, tl.tensor]:
     stream, step, holding, greedy = moment
+    batch, row, recorded = record
     action, top = _best_action(outputs)
     loss, slopes = top, outputs  # which an evaluation ignores
     if greedy == 0:
         action, loss, slopes = _sample_action(outputs, top, action_chance(stream, step, holding, 0 * step))
-    return (action.to(tl.float32),), loss, slopes
+    store_rows(batch.actions, row, (action,), recorded)
+    store_rows(batch.slopes, row, slopes, recorded)
+    return (action.to(tl.float32),), loss
 
 
 @triton.jit
-def choose_reals(outputs: tl.tuple, moment: tl.tuple, noise: tl.tensor, reach: tl.tensor) -> tl.tuple:
-    stream, step, holding, greedy = moment
+def choose_reals(
+    outputs: tl.tuple,
+    moment: tl.tuple,
+    record: tl.tuple,
+    noise: tl.tensor,
+    reach: tl.tensor,
+    OUTPUTS: tl.constexpr,
+    SLOPES: tl.constexpr,
+) -> tuple[tl.tuple, tl.tensor]:
+    batch, row, recorded = record
     actions: tl.tuple = ()
     slopes: tl.tuple = ()
     total = tl.zeros_like(outputs[0])
-    for part in tl.static_range(len(outputs)):
-        deviation = action_noise(stream, step, holding, 0 * step + part) * (1 - greedy)
-        action, loss, slope = gaussian_step(outputs[part], deviation, noise, reach)
+    for part in tl.static_range(OUTPUTS):
+        action, loss, slope = sample_real(outputs[part], part, moment, noise, reach)
         actions += (action,)
         slopes += (slope,)
         total += loss
-    return actions, total, slopes
+    store_rows(batch.actions, row, actions, recorded)
+    store_rows(batch.slopes, row, slopes, recorded)
+    return actions, total
+
+
+@triton.jit
+def sample_real(output: tl.tensor, part: tl.tensor, moment: tl.tuple, noise: tl.tensor, reach: tl.tensor) -> tl.tuple:
+    """One part's action, its loss and its slope."""
+    stream, step, holding, greedy = moment
+    deviation = action_noise(stream, step, holding, 0 * step + part) * (1 - greedy)
+    return gaussian_step(output, deviation, noise, reach)
 
 
 @triton.jit
