@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fastcem.adam import Adam
+from fastcem.devices import upload
 from fastcem.elites import Percentiles
 from fastcem.plan import Plan
 from fastcem.progress import Judged, PerRun, Progress
@@ -70,7 +71,8 @@ class Stack(NamedTuple):
 
     def at(self, *runs: int) -> "Stack":
         indices = np.array(runs, int)
-        stack: Stack = _map(lambda field: field[indices], self)
+        on_device = upload(indices, self.seeds.device)  # torch would copy an array there for each field, and wait
+        stack: Stack = _map(lambda field: field[on_device if torch.is_tensor(field) else indices], self)
         return stack
 
     @staticmethod

@@ -1,26 +1,36 @@
+from contextlib import nullcontext
+
+import pytest
 import torch
 
 from fastcem.adam import Adam
+from tests.standin import StandIn
 
 
-def test_each_run_matches_torch_adam_and_its_own_bits_alone():
+def stepped(device, weights, gradients, samples, rates):
+    """A CPU takes the steps in NumPy, and any other device in torch."""
+    with nullcontext() if device == "cpu" else StandIn(device):
+        adam = Adam.start(weights.to(device))
+        for gradient, count in zip(gradients.to(device), samples.to(device), strict=True):
+            adam = adam.step(gradient, count, rates.to(device))
+        return adam.weights.cpu()
+
+
+@pytest.mark.parametrize("device", ["cpu", "mps"])
+def test_each_run_matches_torch_adam_and_its_own_bits_alone(device):
     torch.manual_seed(0)
     weights, rates = torch.randn(3, 37), torch.tensor([[0.01], [0.1], [0.003]])
     gradients = torch.randn(200, 3, 37) * torch.logspace(-9, 2, 37)
     activity = torch.rand(200, 3, 1) < 0.7
     activity[:3, 0] = False
 
-    stacked = Adam.start(weights)
-    for gradient, active in zip(gradients, activity, strict=True):
-        stacked = stacked.step(4 * gradient * active, 4 * active, rates)
-
+    stacked = stepped(device, weights, 4 * gradients * activity, 4 * activity, rates)
     for run in range(3):
-        reference = weights[run].clone()
+        reference, own = weights[run].clone(), gradients[activity[:, run, 0], run]
         optimizer = torch.optim.Adam([reference], lr=float(rates[run]))
-        alone = Adam.start(weights[[run]])
-        for gradient in gradients[activity[:, run, 0], run]:
+        for gradient in own:
             reference.grad = gradient
             optimizer.step()
-            alone = alone.step(gradient[None], torch.tensor([[1]]), rates[[run]])
-        torch.testing.assert_close(stacked.weights[run], reference)
-        assert torch.equal(stacked.weights[run], alone.weights[0])
+        torch.testing.assert_close(stacked[run], reference)
+        alone = stepped(device, weights[[run]], own[:, None], torch.ones(len(own), 1, 1), rates[[run]])
+        assert torch.equal(stacked[run], alone[0])

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from fastcem import backends, plan
+from tests.standin import StandIn
 
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is imported
@@ -39,3 +40,10 @@ def cuda(place_kernels):
     if not torch.cuda.is_available():
         place_kernels("cpu")
     return {"device": "cuda", "backend": "fused"}
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def gpu(request):
+    """The test runs on each stand-in device. Give it `device=gpu.name`."""
+    with StandIn(request.param) as device:
+        yield device

@@ -1,11 +1,15 @@
 """Which back end a GPU gets. The questions that only a card can answer are answered here."""
 
+import warnings
+
 import pytest
 import torch
 
 from fastcem import Config, InputError, backends, devices
 from fastcem.backends import choose_backend
+from fastcem.cli import main
 from fastcem.envs.lookup import find_task
+from tests.standin import StandIn
 from tests.support import plan_for
 
 
@@ -28,8 +32,47 @@ def test_a_triton_that_cannot_start_is_an_obstacle():
     assert "fails to start" in devices.why_no_kernels(torch.device("cuda"))
 
 
-def test_a_gpu_gets_a_large_batch_unless_one_is_given(place_kernels):
-    place_kernels("meta")
-    assert plan_for(device="cuda").method.episodes == 65536
-    assert plan_for(device="cuda", episodes=7).method.episodes == 7
-    assert plan_for(device="cuda", preset="tutorial").method.episodes == 16
+# As torch words them.
+OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 11040). Please update your GPU driver."
+NO_CODE = "CUDA error: no kernel image is available for execution on the device\nFor debugging consider passing"
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "mend"),
+    [
+        (RuntimeError(OLD_DRIVER), "too old (found version 11040)", "Update the driver"),
+        (torch.AcceleratorError(NO_CODE), "no kernel image", "Install a build of torch"),
+        (RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable"), "busy", "nvidia-smi"),
+    ],
+)
+@pytest.mark.parametrize("backend", ["auto", "torch", "gymnasium"])
+def test_a_card_that_torch_cannot_use_is_refused_and_auto_takes_the_cpu(fault, reason, mend, backend, capsys):
+    with StandIn("cuda") as gpu:
+        gpu.fault = fault
+        assert main(["train", "--device", "cuda", "--backend", backend]) == 2
+        plan = plan_for(device="auto", backend=backend, threads=1)
+    assert plan.backend.device.type == "cpu"
+    for message in (capsys.readouterr().err, plan.notes[0]):
+        assert reason in message and mend in message and "debugging" not in message
+
+
+def test_the_builds_that_torch_names_for_a_card_are_passed_on(monkeypatch):
+    def launch(*_, **__):
+        warnings.warn("For CUDA 12.6 use pip install torch", stacklevel=1)
+        raise torch.AcceleratorError(NO_CODE)
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", launch)
+    with pytest.raises(InputError, match=r"For CUDA 12\.6 use"):
+        devices.find_device("cuda")
+
+
+@pytest.mark.parametrize(("multiprocessors", "fused", "plain"), [(40, 16384, 2048), (132, 65536, 8192)])  # T4, H100
+def test_the_default_batch_fills_the_card_that_is_there(multiprocessors, fused, plain):
+    with StandIn("cuda") as gpu:
+        gpu.multiprocessors = multiprocessors
+        assert plan_for(device="auto").method.episodes == fused
+        assert plan_for(device="cuda", backend="torch").method.episodes == plain
+        assert plan_for(device="cuda", backend="torch", env_id="Taxi-v4").method.episodes == 8192  # as on a CPU
+        assert plan_for(device="cuda", episodes=7).method.episodes == 7
+        assert plan_for(device="cuda", preset="tutorial").method.episodes == 16

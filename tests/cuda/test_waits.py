@@ -1,5 +1,6 @@
 """torch's `meta` device holds no data, so it raises where devices mix or the host would wait for a GPU."""
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -8,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 from fastcem import Config, Trainer
 from fastcem.collect import Request
 from fastcem.collect.accumulator import EpisodeAccumulator
-from fastcem.stack import Stack
+from fastcem.stack import Member, Stack
+from tests.standin import StandIn
 from tests.support import plan_for
 
 
@@ -29,18 +31,18 @@ class Watcher(TorchDispatchMode):
         return function(*arguments, **options)
 
 
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
-def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, env_id):
+@pytest.mark.parametrize(("env_id", "kernels"), [("CartPole-v1", 2), ("Pendulum-v1", 2), ("Taxi-v4", 1)])
+def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, env_id, kernels):
     from triton.runtime import KernelInterface
 
     launches = []
     monkeypatch.setattr(KernelInterface, "__getitem__", lambda *_: lambda *arguments, **_: launches.append(arguments))
     place_kernels("meta")
-    trainer = Trainer(Config(device="cuda", env_id=env_id, episodes=1000, quiet=True))
+    trainer = Trainer(Config(device="cuda", env_id=env_id, episodes=1024, quiet=True))
     with Watcher() as watcher:
         for _ in range(3):
             trainer.step()
-    assert (watcher.waits, len(launches)) == (3, 2 + 3 * 2)  # the first two load the kernels
+    assert (watcher.waits, len(launches)) == (3, (1 + 3) * kernels)  # each is launched once to load it
     assert all(leaf.is_meta for leaf in tree_leaves(launches))
 
 
@@ -55,3 +57,20 @@ def test_the_torch_back_end_takes_its_steps_without_waiting(place_kernels, env_i
         request = Request(stack.policy, stack.seeds, stack.seeds, 0, 8)
         _, ended = collector.advance(request, 0, outputs_of, state, accumulator, copies)
     assert watcher.waits == 0 and ended.is_meta
+
+
+@pytest.mark.parametrize("env_id", ["Drone-v0", "Ladder-v0"])
+def test_with_real_values_too_a_fused_iteration_waits_once(env_id):
+    with StandIn("cuda") as gpu:
+        trainer = Trainer(Config(device="cuda", env_id=env_id, hidden=[4], episodes=8, max_episode_steps=2, quiet=True))
+        before = gpu.waits
+        trainer.step(), trainer.step()
+    assert (gpu.waits - before, gpu.host_indices) == (2, 0)
+
+
+def test_taking_runs_from_a_stack_uploads_their_indices_once(gpu):
+    stack = Stack.start(plan_for(device=gpu.name, episodes=8), [Member(seed, 0.01, 70) for seed in (5, 6, 7)], range(3))
+    before = gpu.waits
+    taken = stack.take(np.array([True, False, True]))
+    assert (gpu.waits - before, gpu.host_indices) == (gpu.name == "mps", 0)
+    assert taken.seeds.tolist() == [5, 7] and taken.numbers.tolist() == [0, 2]
