@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -26,9 +27,8 @@ class Team:
         if "RANK" not in os.environ or int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls()
         if not distributed.is_initialized():
-            with_nccl = torch.cuda.is_available() and distributed.is_nccl_available()
             # A wave of a sweep can keep a rank waiting for hours. One that dies is noticed by its closed socket.
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if with_nccl else "gloo", timeout=timedelta(days=1))
+            distributed.init_process_group("gloo", timeout=timedelta(days=1))
             atexit.register(distributed.destroy_process_group)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
@@ -41,11 +41,18 @@ class Team:
         """Each one's sum over the ranks, in one exchange."""
         if self.size == 1:
             return tensors
-        flat = torch.cat([tensor.flatten().double() for tensor in tensors])
+        by_nccl = tensors[0].is_cuda and distributed.is_nccl_available()
+        device = tensors[0].device if by_nccl else torch.device("cpu")
+        flat = torch.cat([tensor.flatten().to(device).double() for tensor in tensors])
+        if by_nccl:
+            torch.cuda.synchronize(device)
         with self._exchange():
-            distributed.all_reduce(flat)
-        pieces = flat.split([tensor.numel() for tensor in tensors])
-        return tuple(piece.view(tensor.shape).to(tensor.dtype) for piece, tensor in zip(pieces, tensors, strict=True))
+            # NCCL notices a dead rank only by its timeout. So ranks do their waiting in Gloo, with their cards idle.
+            if by_nccl:
+                distributed.all_reduce(torch.zeros(1, device="cpu"))
+            distributed.all_reduce(flat, group=_nccl_group() if by_nccl else None)
+        pairs = zip(flat.split([tensor.numel() for tensor in tensors]), tensors, strict=True)
+        return tuple(piece.view(tensor.shape).to(tensor.dtype).to(tensor.device) for piece, tensor in pairs)
 
     def join_shares(self, own: Tensor, share: range, count: int) -> Tensor:
         """From [run, this rank's share] to [run, count]."""
@@ -75,3 +82,10 @@ class Team:
             yield
         except RuntimeError as error:
             raise TrainingError(f"Rank {self.rank} lost touch with another rank, which may have died.") from error
+
+
+@cache
+def _nccl_group() -> distributed.ProcessGroup:
+    """Its timeout ends the others if a rank dies in the midst of an exchange. It must allow for connecting, too."""
+    group: distributed.ProcessGroup = distributed.new_group(backend="nccl", timeout=timedelta(minutes=2))
+    return group

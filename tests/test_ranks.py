@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -70,6 +72,34 @@ def test_a_killed_rank_ends_the_others_and_the_run_resumes_on_more():
     budget = json.loads(Path("run/summary.json").read_bytes())["iterations"] + 3
     torchrun(3, f"fastcem.train --resume run --max-iterations {budget}")
     assert [int(row["iteration"]) for row in read_metrics(Path("run"))] == list(range(1, budget + 1))
+
+
+# NCCL is played by a second Gloo group that leaves a mark. The second rank dies after one exchange.
+ON_CARDS = """
+import os, torch
+from torch import distributed
+from fastcem.team import Team
+from tests.standin import StandIn
+
+team, new_group, all_reduce = Team.join(), distributed.new_group, distributed.all_reduce
+distributed.is_nccl_available = lambda: True
+distributed.new_group = lambda backend, timeout: print(backend, timeout.total_seconds()) or new_group()
+distributed.all_reduce = lambda flat, group=None: print("card" if group else "host") or all_reduce(flat, group=group)
+with StandIn("cuda"):
+    print(team.add_up(torch.tensor([team.rank + 1], device="cuda"))[0].item(), flush=True)
+    if team.rank == 1:
+        os._exit(1)
+    team.add_up(torch.ones(1, device="cuda"))
+"""
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or not find_spec("triton"), reason="needs the stand-in for CUDA")
+def test_ranks_on_cards_notice_a_death_before_they_enter_nccl():
+    place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "PYTHONPATH": str(ROOT)}
+    with ThreadPoolExecutor() as pool:
+        first, _ = pool.map(lambda rank: python("-c", ON_CARDS, RANK=rank, **place), "01")
+    assert first.stdout.splitlines()[-5:] == ["host", "nccl 120.0", "card", "3", "host"], first.stderr
+    assert "lost touch" in first.stderr
 
 
 def test_a_sweep_splits_its_runs():
