@@ -65,13 +65,14 @@ class StandIn(TorchFunctionMode):
         self.launches = 0  # of Triton's kernels
 
     def __enter__(self):
-        self._patches = ExitStack()
-        patch = self._patches.enter_context(pytest.MonkeyPatch.context())
-        patch.setattr(torch.backends.mps, "is_available", lambda: self.name == "mps")
-        patch.setattr(torch.cuda, "device_count", lambda: int(self.name == "cuda"))
-        if self.name == "cuda":
-            self._answer_for_cuda(patch)
-            self._run_kernels_in_interpreter(patch)
+        with ExitStack() as patches:  # which are undone if the test is skipped
+            patch = patches.enter_context(pytest.MonkeyPatch.context())
+            patch.setattr(torch.backends.mps, "is_available", lambda: self.name == "mps")
+            patch.setattr(torch.cuda, "device_count", lambda: int(self.name == "cuda"))
+            if self.name == "cuda":
+                self._run_kernels_in_interpreter(patch)
+                self._answer_for_cuda(patch)
+            self._patches = patches.pop_all()
         return super().__enter__()
 
     def __exit__(self, *error):
