@@ -9,7 +9,7 @@ from fastcem.buffer import EpisodeBuffer
 from fastcem.kernels.cuda import backprop, shallow
 from fastcem.kernels.cuda.layers import KernelNetwork
 
-_SAMPLES = 64  # that `backprop` takes at once; with 128, some releases of Triton spill registers
+_SAMPLES = 32  # that `backprop` takes at once; with more, some releases of Triton spill registers
 
 
 class CudaCrossEntropy:

@@ -11,6 +11,7 @@ from fastcem.network import Network
 
 GROUP = tl.constexpr(4)  # hidden units that the shallow forward pass takes at once
 TILE = tl.constexpr(32)  # rows of a product that are in registers at once
+_UNITS = tl.constexpr(16)  # likewise in a forward pass, which has a rollout's state beside it
 _TERMS = tl.constexpr(16)  # the fewest that tl.dot takes; more only cost registers and shared memory
 
 
@@ -122,12 +123,12 @@ def apply_layers(
         inputs, width, first = size_of(layer, SIZES), size_of(layer + 1, SIZES), 0
         tl.debug_barrier()  # other threads of this program wrote the inputs
         while first < width:
-            units = tl.arange(0, TILE) + first
+            units = tl.arange(0, _UNITS) + first
             values = product(weights + offset, activations, units, samples, width, inputs, BLOCK, FLIP_LEFT=True)
             values += tl.load(weights + offset + inputs * width + units, units < width, 0.0)[:, None]
             pointers, inside = tile_of(activations + inputs * BLOCK, units, samples, width, BLOCK)
             tl.store(pointers, tl.where(layer < len(SIZES) - 2, tl.maximum(values, 0.0), values), inside)
-            first += TILE
+            first += _UNITS
         offset += (inputs + 1) * width
         activations += inputs * BLOCK
     tl.debug_barrier()
