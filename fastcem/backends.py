@@ -21,6 +21,7 @@ from fastcem.external.sources import PlainSource, PoolSource, Source, VectorSour
 from fastcem.gradients import CrossEntropy
 from fastcem.gradients.autograd import AutogradCrossEntropy
 from fastcem.gradients.table import TableCrossEntropy
+from fastcem.kernels.cuda.limits import why_unfit
 from fastcem.network import Network
 
 # Multiply-adds a step. On less, torch's threads gain nothing, and all but stop if other programs share the cores.
@@ -68,7 +69,10 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
         return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels, device_note)
     if config.backend == "torch":
         return Choice("torch", device, None, device_note)
-    if not (obstacle := "its kernels cannot run your module" if has_module else why_no_kernels(device)):
+    obstacle = "its kernels cannot run your module" if has_module else why_no_kernels(device)
+    if not obstacle and kernels == "triton":
+        obstacle = why_unfit(task.played_by)
+    if not obstacle:
         return Choice("fused", device, kernels, device_note)
     note = f"The fused back end cannot run on {device}: {obstacle}."
     if config.backend != "fused":

@@ -77,7 +77,8 @@ def at_step(stream: Stream, step: Values) -> Stream:
 
 def uniform(stream: Stream, index: int, low: Values = 0.0, high: Values = 1.0) -> Values:
     """The `index`-th random number of a reset or a step. Equal indices give the same number."""
-    return low + (high - low) * _environments_draw(stream, index, 0)
+    value = low + (high - low) * _environments_draw(stream, index, 0)
+    return xp.where(value == high, xp.maximum(low, high - abs(high) * 2**-23), value)  # float32 can round up to it
 
 
 def normal(stream: Stream, index: int) -> Values:

@@ -103,7 +103,8 @@ def _reals(values: Any, count: int, name: str, any_value: Values) -> State:
 
 def _traced(original: Callable[..., Any], wrapped: Callable[..., Any], *shapes: Shape) -> str:
     try:
-        return trace(wrapped, *shapes)
+        # A user's comparisons must come out as in Python. The built-in physics has no exact ties, and takes the speed.
+        return trace(wrapped, *shapes, fuse=getattr(original, "__module__", "").startswith("fastcem.envs."))
     except Exception as error:
         libraries = [Path(__file__).parents[1], Path(np.__file__).parent]
         frames = traceback.extract_tb(error.__traceback__)

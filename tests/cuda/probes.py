@@ -43,12 +43,13 @@ for env_id, observation_space, action_space in [
 
 
 def whole_results(a, b, maths):
-    """Of whole numbers, with `maths` as `math` or `xp`. Each is exact in float32."""
+    """Of whole numbers, with `maths` as `math` or `xp`. Each is exact in float32 too."""
     return (
         *(a // b, a % b, a * b // b, a * b % b, a * b / b, maths.floor(a / b), a - maths.floor(a / b) * b),
         *(a * 41 // 41, a * 49 / 49, a % -7, 4949 // b, 4949 % b, b * b * 49 / (b * b) == 49, 49 / (0 * a + 49) == 1),
         *(maths.sqrt(a * a), (a * 4099) % 4093, (a * 4099 - 1) // 4099),
         *(maths.exp(0 * a), maths.log(b / b), maths.tanh(0 * a), maths.sin(0 * a), maths.cos(0 * a)),
+        (a / b) * (a / b) - abs(a / b) * abs(a / b),  # not 0, if one product is fused with the difference
         # As 0.1 is a little over a tenth, 1 // 0.1 is 9, and 1 % 0.1 is not below 0.
         *(abs(b) // 0.1, abs(b) % 0.1 > 0.09),
     )
@@ -60,6 +61,17 @@ fastcem.register(
     observe=lambda state: (*state, *whole_results(*state, xp)),
     step=lambda state, action, stream: (state, 0, True),
     observation_space=Box(-math.inf, math.inf, (2 + len(whole_results(1, 1, math)),)),
+    action_space=Discrete(2),
+    max_episode_steps=1,
+)
+
+
+fastcem.register(
+    "FarDraw-v0",
+    reset=lambda stream: (uniform(stream, 0, 2**22, 2**22 + 2),),  # where float32 has only halves
+    observe=lambda state: (xp.floor(state[0]) - 2**22,),
+    step=lambda state, action, stream: (state, 0, True),
+    observation_space=Box(0, 1, (1,)),
     action_space=Discrete(2),
     max_episode_steps=1,
 )

@@ -2,10 +2,12 @@
 
 import warnings
 
+import gymnasium
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 
-from fastcem import Config, InputError, backends, devices
+from fastcem import Config, InputError, backends, devices, register, uniform
 from fastcem.backends import choose_backend
 from fastcem.cli import main
 from fastcem.envs.lookup import find_task
@@ -76,3 +78,25 @@ def test_the_default_batch_fills_the_card_that_is_there(multiprocessors, fused, 
         assert plan_for(device="cuda", backend="torch", env_id="Taxi-v4").method.episodes == 8192  # as on a CPU
         assert plan_for(device="cuda", episodes=7).method.episodes == 7
         assert plan_for(device="cuda", preset="tutorial").method.episodes == 16
+
+
+@pytest.mark.parametrize(
+    ("columns", "reward", "cause"),
+    [(300, lambda x: x, "too long to compile"), (1, lambda x: x * 16807 % (2**31 - 1), "2,147,483,647")],
+)
+def test_dynamics_that_do_not_suit_the_kernels_take_torch(columns, reward, cause):
+    gymnasium.registry.pop("Unfit-v0", None)
+    register(
+        "Unfit-v0",
+        reset=lambda stream: (uniform(stream, 0),),
+        observe=lambda state: state * columns,
+        step=lambda state, action, stream: (state, reward(state[0]), True),
+        observation_space=Box(0, 1, (columns,)),
+        action_space=Discrete(2),
+        max_episode_steps=1,
+    )
+    with StandIn("cuda"):
+        plan = plan_for(env_id="Unfit-v0", device="cuda")
+        assert plan.backend.name == "torch" and cause in plan.notes[0]
+        with pytest.raises(InputError, match=cause):
+            plan_for(env_id="Unfit-v0", device="cuda", backend="fused")

@@ -70,6 +70,11 @@ def test_whole_numbers_give_pythons_results(cuda):
     assert_pythons_results(all_pairs(buffer)[0])
 
 
+def test_a_uniform_number_stays_below_its_bound(cuda):
+    _, buffer = play(plan_for(env_id="FarDraw-v0", hidden=[4], episodes=128, **cuda))
+    assert all_pairs(buffer)[0].unique().tolist() == [0, 1]
+
+
 @pytest.mark.parametrize("choices", [[2, 3], [2, 70]])
 def test_an_external_environment_feeds_the_gradient_kernel(cuda, choices):
     plan = plan_for(Echo.maker(Box(-1, 1, (3,)), MultiDiscrete(choices)), hidden=[6], episodes=9, device="cuda")
