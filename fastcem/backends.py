@@ -15,7 +15,7 @@ from fastcem.collect import Collector
 from fastcem.config import Config
 from fastcem.devices import find_device, why_no_kernels
 from fastcem.envs.dynamics import Dynamics
-from fastcem.envs.task import Task
+from fastcem.envs.task import DEFAULT_TIME_LIMIT, Task
 from fastcem.errors import InputError, TrainingError
 from fastcem.external.sources import PlainSource, PoolSource, Source, VectorSource
 from fastcem.gradients import CrossEntropy
@@ -27,6 +27,11 @@ from fastcem.network import Network
 # Multiply-adds a step. On less, torch's threads gain nothing, and all but stop if other programs share the cores.
 _WORTH_TORCH_THREADS = 1e6
 _MOST_PROCESSES = 16  # by default: each takes a third of a gigabyte
+_WHY_ONE_COPY = {  # by whether the machine, and whether a process, can hold only one
+    (True, True): "A second copy of the environment cannot be made, so one plays every episode.",
+    (False, True): "Copies of the environment disturb each other, so each process plays one.",
+    (False, False): "The environment may keep history, so each process plays one copy, and a new one each evaluation.",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Backend:
     cross_entropy: CrossEntropy
     # Given a function, a context in which it is called if kernels may be compiled. None if there are no kernels.
     announcing_compilation: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
+    note: str | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -84,7 +90,7 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
 
 def build_backend(choice: Choice, config: Config, task: Task, agent: Agent, episodes: int) -> Backend:
     threads, device, time_limit = config.threads or torch.get_num_threads(), choice.device, task.time_limit
-    cross_entropy = _cross_entropy(choice, agent, time_limit, threads)
+    cross_entropy = _cross_entropy(choice, agent, min(time_limit, DEFAULT_TIME_LIMIT), threads)
     if not isinstance(dynamics := task.played_by, Dynamics):
         return _external_backend(choice, config, task, dynamics, agent, threads, cross_entropy)
 
@@ -119,23 +125,35 @@ def _external_backend(
 
     device, time_limit, processes, wait_for_workers = choice.device, task.time_limit, 1, False
     check: Callable[[], None] = lambda: None  # noqa: E731 (only a plain environment has workers)
+    traits, num_envs, note = source.traits, config.num_envs, None
     match source:
         case PlainSource():
-            threads = processes = min(config.threads or min(threads, _MOST_PROCESSES), config.num_envs or threads)
-            wait_for_workers = processes > 1 and bool(source.why_no_replay or config.threads)
+            threads = processes = min(config.threads or min(threads, _MOST_PROCESSES), num_envs or threads)
+            if traits.shares_simulator or traits.keeps_history:
+                threads = processes = num_envs = 1 if traits.is_single else processes
+                note = _WHY_ONE_COPY[traits.is_single, traits.shares_simulator] if config.num_envs != 1 else None
+            wait_for_workers = processes > 1 and bool(traits.why_no_replay or config.threads)
             check = source.check_in_worker
         case PoolSource() if not config.threads and not source.gains_from_threads(agent):
             threads = 1
         case VectorSource():
             threads = 1
-    copies = math.ceil(config.num_envs / processes) if config.num_envs else source.default_copies
+    copies = math.ceil(num_envs / processes) if num_envs else source.default_copies
     layout, open_copies = (
         Layout.of(agent, time_limit, slopes=bool(choice.kernels)),
         partial(source.open, agent, threads),
     )
-    make_player = partial(Player, task.name, agent, layout, open_copies, copies, source.seed_bits)
-    collector = ExternalCollector(layout, make_player, check, copies, processes, wait_for_workers=wait_for_workers)
-    return Backend(choice.name, device, threads, collector, cross_entropy, announcing_compilation)
+    make_player = partial(Player, task.name, agent, layout, open_copies, copies, traits)
+    collector = ExternalCollector(
+        layout,
+        make_player,
+        check,
+        copies,
+        processes,
+        wait_for_workers=wait_for_workers,
+        evaluates_alone=traits.keeps_history,
+    )
+    return Backend(choice.name, device, threads, collector, cross_entropy, announcing_compilation, note)
 
 
 def _cross_entropy(choice: Choice, agent: Agent, time_limit: int, threads: int) -> CrossEntropy:

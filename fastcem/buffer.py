@@ -98,13 +98,15 @@ class EpisodeBuffer:
     scores: Tensor
     losses: Tensor
     stride: int
+    time_limit: int
 
     @classmethod
     def empty(
         cls, layout: Layout, runs: int, episodes: int, device: torch.device, *, keep_steps: bool = True
     ) -> "EpisodeBuffer":
         rows = room_for(episodes) * layout.time_limit * keep_steps
-        return cls(*empty_batch(layout, (runs, rows), (runs, episodes), device), episodes if layout.time_major else 1)
+        batch = empty_batch(layout, (runs, rows), (runs, episodes), device)
+        return cls(*batch, episodes if layout.time_major else 1, layout.time_limit)
 
     @property
     def keeps_steps(self) -> bool:
@@ -122,7 +124,7 @@ class EpisodeBuffer:
         """The same memory, for a stack that has shrunk."""
         if runs == self.lengths.shape[0]:
             return self
-        return EpisodeBuffer(*Batch(*(tensor[:runs] for tensor in self.tensors)), self.stride)
+        return EpisodeBuffer(*Batch(*(tensor[:runs] for tensor in self.tensors)), self.stride, self.time_limit)
 
     def pairs(self, run: int, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The observations and actions of the chosen episodes (a mask, or indices), end to end."""

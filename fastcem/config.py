@@ -102,7 +102,7 @@ class Config:
     max_seconds: IfGiven[float] = None
     """Budget in seconds of training. The batch that passes it is finished."""
     max_episode_steps: IfGiven[int] = None
-    """Time limit of an episode. Changing it drops the default target. (default: the environment's, else 1000)"""
+    """Time limit of an episode. Changing it drops the default target. (default: the environment's own end)"""
 
     num_envs: IfGiven[int] = None
     """Most copies of the environment to step at once; a setting of speed. (default: by back end)"""
@@ -147,6 +147,15 @@ class Config:
     def iteration_budget(self) -> int | None:
         has_budget = self.max_iterations or self.total_timesteps or self.max_seconds
         return self.max_iterations if has_budget else DEFAULT_MAX_ITERATIONS
+
+
+def refuse_fraction(percentile: float | None) -> None:
+    """For new runs only, since a saved one with such a percentile must still open."""
+    if percentile and percentile <= 1:
+        raise InputError(
+            f"--percentile counts from 0 to 100, so {percentile:g} would make nearly every episode elite. "
+            f"Did you mean {100 * percentile:g}?"
+        )
 
 
 def flag(name: str) -> str:

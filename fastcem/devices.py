@@ -6,7 +6,6 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -98,10 +97,3 @@ def fetch(*figures: Tensor) -> NDArray[np.float64]:
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """CUDA has staged the array by the time that this returns, so only there need the host not wait."""
     return torch.from_numpy(array).to(device, non_blocking=device.type != "mps")
-
-
-def free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available

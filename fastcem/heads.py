@@ -20,7 +20,7 @@ from fastcem.errors import InputError
 from fastcem.streams import action_chance, action_noise
 from fastcem.xp import Values
 
-_WIDEST_RANGE = 1e6  # wider bounds mean "any number"
+WIDEST_RANGE = 1e30  # wider bounds, such as the largest float32, mean "any number"
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,7 @@ class Gaussian:
 
     space: Box
     noise: float
+    widest_range: float = WIDEST_RANGE
 
     randomness = staticmethod(action_noise)
     choices = ()
@@ -99,7 +100,11 @@ class Gaussian:
 
     @cached_property
     def _bounded(self) -> NDArray[np.bool_]:
-        return np.ravel(self.space.high / 2 - self.space.low / 2 < _WIDEST_RANGE / 2)
+        low, high, dtype = self.space.low, self.space.high, np.dtype(str(self.space.dtype))
+        bounded = high / 2 - low / 2 < self.widest_range / 2
+        if dtype.kind in "iu" and dtype.itemsize >= 4:  # Gymnasium stores an infinite bound as the type's limit
+            bounded &= (high / np.iinfo(dtype).max < 0.999) & (low / np.iinfo(dtype).max > -0.999)
+        return np.ravel(bounded)
 
     @cached_property
     def reach(self) -> float:
@@ -112,6 +117,10 @@ class Gaussian:
         start = np.where(self._bounded, low, np.clip(-1, low, high - 2))
         half = np.where(self._bounded, (high - low) / 2, 1)
         return start + half, half, low, high
+
+    @property
+    def is_whole(self) -> bool:
+        return not np.issubdtype(self.space.dtype, np.floating)
 
     def best(self, outputs: Tensor) -> Tensor:
         return self.reach * (outputs / self.reach).tanh()
@@ -126,15 +135,15 @@ class Gaussian:
     def for_env(self, actions: NDArray[Any]) -> NDArray[Any]:
         middle, half, low, high = self.scaling
         scaled = np.minimum(np.maximum(middle + half * actions, low), high)
-        if not np.issubdtype(self.space.dtype, np.floating):
-            scaled = scaled.round()
+        if self.is_whole:
+            scaled = np.floor(scaled + 0.5)
         return np.reshape(scaled.astype(self.space.dtype), (-1, *self.space.shape))
 
 
 Head: TypeAlias = Categorical | Gaussian
 
 
-def head_for(space: Space[Any], noise: float) -> Head:
+def head_for(space: Space[Any], noise: float, widest_range: float = WIDEST_RANGE) -> Head:
     match space:
         case Discrete():
             return Categorical(space, (int(space.n),))
@@ -143,7 +152,7 @@ def head_for(space: Space[Any], noise: float) -> Head:
         case MultiBinary():
             return Categorical(space, (2,) * int(np.prod(space.shape)))
         case Box():
-            return Gaussian(space, noise)
+            return Gaussian(space, noise, widest_range)
     raise InputError(
         f"The action space {space} is not supported. Wrap the environment in gymnasium.wrappers.TransformAction "
         "to give it a Discrete, MultiDiscrete, MultiBinary or Box one."

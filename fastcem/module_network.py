@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,20 @@ from torch.nn.functional import one_hot
 
 from fastcem.errors import InputError
 from fastcem.features import Features
+
+OwnModule: TypeAlias = nn.Module | Callable[[], nn.Module]
+
+
+def module_for(module: OwnModule | None, seed: int) -> nn.Module | None:
+    """A function is called with torch's generator seeded, so that each seed has starting weights of its own."""
+    if module is None or isinstance(module, nn.Module):
+        return module
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        made = module() if callable(module) else module
+    if not isinstance(made, nn.Module):
+        raise InputError(f"`module` must be a torch.nn.Module, or a function that makes one, not {made!r:.100}.")
+    return made
 
 
 class ModuleNetwork:

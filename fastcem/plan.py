@@ -6,8 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from torch import nn
-
 from fastcem.agent import Agent
 from fastcem.backends import Backend, build_backend, choose_backend
 from fastcem.buffer import EpisodeBuffer
@@ -18,7 +16,8 @@ from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.lookup import OwnEnv, find_task
 from fastcem.envs.task import Task
 from fastcem.errors import InputError
-from fastcem.memory import require_memory
+from fastcem.memory import first_room
+from fastcem.module_network import OwnModule, module_for
 from fastcem.presets import Method, preset_for
 from fastcem.profile import Profile, unprofiled
 from fastcem.runs.spaces import space_to_data
@@ -37,6 +36,7 @@ class Plan:
     has_own_env: bool
     notes: tuple[str, ...]  # on what was chosen
     profile: Profile | None
+    room: int  # the steps of an episode that a buffer holds, until one is longer
 
     @property
     def seed(self) -> int:
@@ -55,8 +55,8 @@ class Plan:
     def phase(self) -> Callable[[str], AbstractContextManager[None]]:
         return self.profile.phase if self.profile else unprofiled
 
-    def new_buffer(self, runs: int, episodes: int, *, keep_steps: bool = True) -> EpisodeBuffer:
-        device, layout = self.backend.device, self.backend.collector.layout
+    def new_buffer(self, runs: int, episodes: int, room: int = 0, *, keep_steps: bool = True) -> EpisodeBuffer:
+        device, layout = self.backend.device, self.backend.collector.layout._replace(time_limit=max(room, self.room))
         return EpisodeBuffer.empty(layout, runs, episodes, device, keep_steps=keep_steps)
 
     def load_kernels(self, on_compile: Callable[[], None]) -> None:
@@ -73,14 +73,15 @@ class Plan:
 def make_plan(
     config: Config,
     env: OwnEnv | None = None,
-    module: nn.Module | None = None,
+    module: OwnModule | None = None,
     team: Team | None = None,
     *,
     in_sweep: bool = False,
 ) -> Plan:
     team = team or Team()
-    if module is not None and (config.hidden or not isinstance(module, nn.Module)):
-        raise InputError("`module` must be a torch.nn.Module, and takes the place of `hidden`.")
+    if module is not None and config.hidden:
+        raise InputError("`module` takes the place of `hidden`. Leave one out.")
+    module = module_for(module, config.seed or 0)
     task = find_task(config, env)
     choice = choose_backend(config, task, has_module=module is not None)
     if (first_device := team.from_first(choice.device.type)) != choice.device.type:
@@ -98,21 +99,23 @@ def make_plan(
     if min(method.episodes // (method.group_size or 1), method.eval_episodes) < team.size:
         raise InputError(f"{team.size} ranks need an episode or a group each. Raise --episodes and --eval-episodes.")
     backend = build_backend(choice, config, task, agent, method.episodes)
-    require_memory(backend, agent, math.ceil(method.episodes / team.size), method.final_episodes(solved=True))
+    room = first_room(backend, agent, math.ceil(method.episodes / team.size), method.final_episodes(solved=True))
 
     target = config.target_return
     if target is None and task.is_stock:
         target = task.reward_threshold if method.target_return is None else method.target_return
-    notes = tuple(filter(None, (choice.note, task.note, grouping_note)))
+    notes = tuple(filter(None, (choice.note, task.note, grouping_note, backend.note)))
     profile = Profile(backend.device) if config.profile else None
     target = None if target == math.inf else target
-    return Plan(config, method, task, agent, backend, team, target, env is not None, notes, profile)
+    return Plan(
+        config, method, task, agent, backend, team, target, env is not None, notes, profile, team.from_first(room)
+    )
 
 
 def _with_groups(method: Method, config: Config, task: Task) -> tuple[Method, str | None]:
     """A default group size or batch gives way to the other, if that was given."""
     size, episodes = method.group_size, method.episodes
-    if size and not isinstance(task.played_by, Dynamics) and (obstacle := task.played_by.why_no_replay):
+    if size and not isinstance(task.played_by, Dynamics) and (obstacle := task.played_by.traits.why_no_replay):
         if config.group_size:
             raise InputError(f"--group-size needs {task.name} to replay a seed, but {obstacle}. Use --group-size 0.")
         return replace(method, group_size=0), f"The whole batch is ranked together, since {obstacle}."

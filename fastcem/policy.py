@@ -39,15 +39,16 @@ class Policy:
         try:
             batch_shape = _batch_shape(features.space, observation)
             count = int(np.prod(batch_shape)) if batch_shape else 1
-            is_array = features.indexed or isinstance(features.space, spaces.Box)
-            flat = features.of_batch(observation, count) if batch_shape or is_array else features.of_one(observation)
+            flat = (
+                features.of_batch(observation, count)
+                if batch_shape or features.indexed
+                else features.of_one(observation)
+            )
             rows = np.array(flat, np.float32, order="C").reshape(count, features.columns)
         except (TypeError, ValueError, LookupError) as error:
             raise self._refusal(f": {error}. From reset's (observation, info), pass only the first") from error
         if not np.isfinite(rows).all():
-            raise self._refusal(", not NaN or infinity")
-        if features.indexed and ((rows < 0) | (rows >= features.inputs) | (rows % 1 > 0)).any():
-            raise self._refusal(", not a number outside it")
+            raise self._refusal(", not a number outside it" if features.indexed else ", not NaN or infinity")
         return rows, batch_shape
 
     def _refusal(self, cause: str) -> InputError:

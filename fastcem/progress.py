@@ -13,6 +13,9 @@ class Progress(NamedTuple):
     elite_steps: PerRun
     updates: PerRun
     best_reward_mean: PerRun
+    worst_return: PerRun  # of any episode, in training or evaluation
+    room: PerRun  # the steps of an episode that the buffer has grown to hold, or 0
+    next_scout: PerRun  # the iteration from which an episode that is cut is played on again
     # Of the latest batch.
     steps: PerRun
     elites: PerRun
@@ -22,7 +25,8 @@ class Progress(NamedTuple):
 
     @classmethod
     def start(cls, runs: int) -> "Progress":
-        return cls(*np.zeros((len(cls._fields), runs)))._replace(best_reward_mean=np.full(runs, -np.inf))
+        zeros = cls(*np.zeros((len(cls._fields), runs)))
+        return zeros._replace(best_reward_mean=np.full(runs, -np.inf), worst_return=np.full(runs, np.inf))
 
     def is_stuck(self, target: float | None) -> PerRun:
         """Whether all returns tied, below the target or, with none, while better ones may exist."""

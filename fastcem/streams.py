@@ -37,6 +37,7 @@ class Serial(IntEnum):
     FINAL_EVALUATION = 2 << 60
     WEIGHTS = 3 << 60
     LATER_EVALUATION = 4 << 60
+    PROOF = 5 << 60
 
 
 def scramble(bits: Values) -> Values:

@@ -90,7 +90,6 @@ def test_the_batch_size_that_is_suggested_is_accepted(backend):
     assert Trainer(Config(backend=backend, episodes=suggested)).plan.method.episodes > 1000
 
 
-@pytest.mark.parametrize("settings", [{"hidden": [10**6, 10**6]}, {"max_episode_steps": 2 * 10**9}])
-def test_other_sizes_that_cannot_fit_are_refused(backend, settings):
+def test_a_network_that_cannot_fit_is_refused(backend):
     with pytest.raises(InputError, match="Lower --hidden, --max-episode-steps"):
-        train(backend=backend, **settings)
+        train(backend=backend, hidden=[10**6, 10**6])

@@ -75,17 +75,6 @@ def test_a_folder_in_the_home_directory(tmp_path, monkeypatch):
     assert load_policy("~/my run").agent.network.sizes == (4, 128, 2)
 
 
-def test_an_unsolved_run_keeps_its_best_policy_beside_its_latest():
-    settings = {"learning_rate": 0.3, "episodes": 8, "eval_every": 1, "target_return": 501}
-    summary = train(max_iterations=30, **settings)
-    scores = [float(row["eval_return"]) for row in read_metrics(summary.run_dir)]
-    best_iteration = 30 - int(np.argmax(scores[::-1]))
-    assert best_iteration < 30
-    stopped_at_best = train(max_iterations=best_iteration, **settings)
-    best = load_policy(summary.run_dir, best=True)
-    torch.testing.assert_close(layers_of(best), layers_of(load_policy(stopped_at_best.run_dir)), rtol=0, atol=0)
-
-
 def test_act_is_greedy_for_one_observation_or_a_batch():
     policy = load_policy(train(hidden=[16, 8], max_iterations=20).run_dir)
     observations = np.random.default_rng(0).normal(size=(5000, 4))

@@ -14,7 +14,7 @@ from PIL import Image
 import fastcem
 from benchmarks.scoring import TARGETS
 from fastcem import Config, InputError, load_policy
-from fastcem.tools.evaluate import _student_quantile
+from fastcem.evaluation import student_quantile
 from tests.probes.plain import Echo
 from tests.support import ROOT, command, python, train
 from tests.test_external import ACTIONS, OBSERVATIONS, own_module
@@ -37,7 +37,7 @@ def test_eval_gives_gymnasiums_mean_with_an_interval():
 
 
 def test_students_quantile_matches_the_tables():
-    assert [_student_quantile(each) for each in (4, 9, 99)] == pytest.approx([2.776, 2.262, 1.984], rel=3e-3)
+    assert [student_quantile(each) for each in (4, 9, 99)] == pytest.approx([2.776, 2.262, 1.984], rel=3e-3)
 
 
 def test_video_films_each_step_with_no_display(monkeypatch):

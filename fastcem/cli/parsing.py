@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from configparser import ConfigParser
 from dataclasses import field, fields, make_dataclass
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Any, get_args, get_type_hints
@@ -42,6 +43,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     names = list(arguments[:1]) if arguments and arguments[0] in makers else list(makers)
     registry = ConstructorRegistry()
     registry.primitive_rule(_number_rule)
+    registry.primitive_rule(_truth_rule)
     parsed = tyro.extras.subcommand_cli_from_dict(
         {name: makers[name]() for name in names},
         prog="fastcem",
@@ -108,6 +110,24 @@ def _number_rule(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] | N
         is_instance=lambda value: isinstance(value, int),
         str_from_instance=lambda value: [str(value)],
     )
+
+
+def _truth_rule(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[bool] | None:
+    if wanted.type is not bool:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="{true,false}",
+        instance_from_str=lambda words: _truth(words[0]),
+        is_instance=lambda value: isinstance(value, bool),
+        str_from_instance=lambda value: [str(value)],
+    )
+
+
+def _truth(text: str) -> bool:
+    if (truth := ConfigParser.BOOLEAN_STATES.get(text.strip().lower())) is None:
+        raise ValueError(f"{text!r} is not true or false")
+    return truth
 
 
 def _whole_number(text: str) -> int:

@@ -27,6 +27,7 @@ class Collector(ABC):
     layout: Layout
     lane_steps: Any = 0  # that it has taken, for idle lanes too; a number, or a tensor on the device
     counts_lanes = False  # whether it must, where that costs time
+    evaluates_alone = False  # whether an evaluation's episodes must follow one another on one instance
 
     @abstractmethod
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
@@ -36,7 +37,7 @@ class Collector(ABC):
         """
 
     @abstractmethod
-    def scratch_bytes(self, episodes: int) -> int:
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
         """The most working memory that playing so many episodes takes on the device, beside the buffer."""
 
     def close(self) -> None:  # noqa: B027 (most hold nothing)

@@ -18,6 +18,7 @@ class EpisodeAccumulator:
     def __init__(self, layout: Layout, copies: int, device: torch.device, *, keep_steps: bool) -> None:
         # Steps that were not played are written past the episode's end, so that no write needs a mask.
         room = (layout.time_limit + 1 | 15) * keep_steps  # off a power of two, to spread over the cache's sets
+        self.time_limit = layout.time_limit
         self.held = empty_batch(layout, (copies * room,), (copies,), device)
         torch.mul(torch.arange(copies, device=device), room, out=self.held.starts)
         self.episodes = torch.zeros_like(self.held.starts)  # the number of each copy's

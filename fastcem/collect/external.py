@@ -9,7 +9,7 @@ from fastcem.collect import Collector, Request
 from fastcem.collect.accumulator import Finished, fill
 from fastcem.errors import TrainingError
 from fastcem.external.player import Job, Player
-from fastcem.external.shipping import pickle_with_own_modules
+from fastcem.external.shipping import pickles_of
 from fastcem.external.worker import Worker
 
 # A worker takes seconds of another core to start, and a millisecond a batch.
@@ -33,16 +33,18 @@ class ExternalCollector(Collector):
         processes: int,
         *,
         wait_for_workers: bool,
+        evaluates_alone: bool,
     ) -> None:
         self.layout, self._make_player, self._copies = layout, make_player, copies
         self._processes, self._wait_for_workers = processes, wait_for_workers
         self._player, self._check_in_worker = make_player(), check_in_worker
+        self.evaluates_alone = evaluates_alone
         self._workers: list[Worker] = []
         self._seconds_played = 0.0
 
-    def scratch_bytes(self, episodes: int) -> int:
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
         copies = min(episodes, self._copies * self._processes)
-        return (copies + episodes) * self.layout.time_limit * self.layout.bytes_per_step
+        return (copies + episodes) * time_limit * self.layout.bytes_per_step
 
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
         runs, episodes = buffer.lengths.shape
@@ -54,33 +56,32 @@ class ExternalCollector(Collector):
             for run in range(runs):
                 weights, seeds, holding = (tensor[run : run + 1].cpu() for tensor in request[:3])
                 own = request._replace(weights=weights, seeds=seeds, holding=holding)
-                fill(buffer, run, self._share_out(Job(own, range(episodes), buffer.keeps_steps)))
+                fill(buffer, run, self._share_out(Job(own, range(episodes), buffer.keeps_steps, buffer.time_limit)))
             if self.counts_lanes:
                 self.lane_steps += buffer.lengths.sum() + self._player.idle_steps
                 self._player.idle_steps = 0
         except BaseException:
-            for worker in self._workers:
-                worker.kill()  # it may be deep in a job that no one will read
             self.close()
             raise
 
     def close(self) -> None:
-        self._end_workers()
-        self._player.close()
+        for worker in self._workers:  # so that all close their environments at once
+            worker.dismiss()
+        try:
+            self._player.close()
+        finally:
+            self._end_workers()
 
     def _end_workers(self) -> None:
         while self._workers:
-            worker = self._workers.pop()
-            if not worker.is_ready:
-                worker.kill()
-            worker.close()
+            self._workers.pop().close()
 
     def _share_out(self, job: Job) -> Iterator[Finished]:
         if failed := next((worker for worker in self._workers if worker.failure), None):
             if failed.has_died:
                 raise TrainingError(failed.failure)
             self._play_alone(f"a worker could not start. {failed.failure}")
-        began, count = time.perf_counter(), len(job.episodes)
+        began, count = time.perf_counter(), 1 if self.evaluates_alone and not job.keep_steps else len(job.episodes)
         workers = [worker for worker in self._workers if worker.is_ready][: count - 1]
         # Interleaved, since the episodes of a group are alike in length.
         shares = [job._replace(episodes=job.episodes[index :: len(workers) + 1]) for index in range(len(workers) + 1)]
@@ -103,11 +104,11 @@ class ExternalCollector(Collector):
         if count < 1:
             return
         try:
-            pickled = pickle_with_own_modules((self._make_player, self._check_in_worker))
+            pickles = pickles_of((self._make_player, self._check_in_worker))
         except Exception as error:
             self._play_alone(f"it cannot be pickled: {error}")
             return
-        self._workers = [Worker(pickled) for _ in range(count)]
+        self._workers = [Worker(pickles) for _ in range(count)]
         for worker in self._workers if self._wait_for_workers else []:
             worker.wait_until_started()
 

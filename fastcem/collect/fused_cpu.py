@@ -40,17 +40,17 @@ class CpuCollector(Collector):
         self._mean_length = min(time_limit, 32.0)  # of the latest episodes, to judge the next job's size
         self._memory: dict[int, tuple[Layers, Scratch, Accumulator]] = {}
 
-    def _memory_of(self, thread: int) -> tuple[Layers, Scratch, Accumulator]:
-        if thread not in self._memory:
+    def _memory_of(self, thread: int, steps: int) -> tuple[Layers, Scratch, Accumulator]:
+        if thread not in self._memory or self._memory[thread][-1].actions.shape[1] < steps:
             self._memory[thread] = (
                 Layers.zeros(self._network),
                 Scratch.zeros(self._agent),
-                Accumulator.zeros(self.layout),
+                Accumulator.zeros(self.layout._replace(time_limit=steps)),
             )
         return self._memory[thread]
 
-    def scratch_bytes(self, episodes: int) -> int:
-        accumulator = self.layout.time_limit * LANES * self.layout.bytes_per_step
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
+        accumulator = time_limit * LANES * self.layout.bytes_per_step
         threads = min(self._threads, math.ceil(episodes / SHARE))
         return threads * (accumulator + Layers.bytes_for(self._network))
 
@@ -58,11 +58,13 @@ class CpuCollector(Collector):
         batch, network, head = buffer.arrays, self._network, self._agent.head
         runs, episodes = batch.lengths.shape
         weights = network.free_tables(request.weights) if network.indexed else request.weights
-        rules = Rules(*request[3:], self.layout.time_limit, self._lanes, head.noise, head.reach)
+        rules = Rules(*request[3:], buffer.time_limit, self._lanes, head.noise, head.reach)
         policies = weights.numpy(), self._sizes, request.seeds.numpy(), request.holding.numpy()
         arguments = *policies, rules, self._tables, batch, np.zeros(runs, np.int64)
         self.lane_steps += LANES * self._workers.run(
-            lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
+            lambda thread, tickets: self._kernel(
+                *self._memory_of(thread, buffer.time_limit * buffer.keeps_steps), tickets, *arguments
+            ),
             runs,
             most_threads=min(self._threads, runs * math.ceil(episodes / SHARE)),
             multiply_adds=runs * episodes * self._mean_length * self._step_cost,

@@ -39,7 +39,7 @@ class CudaCollector(Collector):
         elif shape.sizes[0] + shape.sizes[-1] <= 12:
             self._warps = 1  # a thread then has four episodes for each weight that it loads, and waits at no barrier
 
-    def scratch_bytes(self, episodes: int) -> int:
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
         return 4 * self._activations * math.ceil(episodes / _BLOCK)
 
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
@@ -56,7 +56,7 @@ class CudaCollector(Collector):
                 buffer.tensors,
                 first_serial=request.first_serial,
                 episode_count=episodes,
-                time_limit=self.layout.time_limit,
+                time_limit=buffer.time_limit,
                 rows=buffer.actions.shape[1],
                 group_size=request.group_size,
                 greedy=int(request.greedy),

@@ -27,20 +27,21 @@ class TorchCollector(Collector):
         self._reset, self._observe, self._step = (define(source, xp=xp) for source in dynamics.sources)
         self._tables = [torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.tables]
 
-    def scratch_bytes(self, episodes: int) -> int:
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
         step_bytes = 2 * self.layout.bytes_per_step + _INDEX_BYTES
-        steps = self.layout.time_limit + 4 * _STEPS_BETWEEN_LOOKS
+        steps = time_limit + 4 * _STEPS_BETWEEN_LOOKS
         return min(episodes, self._num_envs) * (steps * step_bytes + 2 * 4 * max(self._agent.network.sizes[1:]))
 
     @torch.no_grad()
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
         for run in range(len(request.weights)):
-            fill(buffer, run, self._play_run(request, run, buffer.lengths.shape[1], buffer.keeps_steps))
+            fill(buffer, run, self._play_run(request, run, buffer))
 
-    def _play_run(self, request: Request, run: int, episode_count: int, keep_steps: bool) -> Iterator[Finished]:
+    def _play_run(self, request: Request, run: int, buffer: EpisodeBuffer) -> Iterator[Finished]:
+        episode_count, layout = buffer.lengths.shape[1], self.layout._replace(time_limit=buffer.time_limit)
         device, outputs_of = request.weights.device, self._agent.network.function(request.weights[run])
         copies = torch.arange(min(self._num_envs, episode_count), device=device)
-        accumulator = EpisodeAccumulator(self.layout, len(copies), device, keep_steps=keep_steps)
+        accumulator = EpisodeAccumulator(layout, len(copies), device, keep_steps=buffer.keeps_steps)
 
         def begin(free: Tensor, first: int) -> State:
             episodes = torch.arange(first, first + len(free), device=device)
@@ -69,7 +70,7 @@ class TorchCollector(Collector):
         copies: Tensor,
     ) -> tuple[State, Tensor]:
         """Take a few steps without waiting for the device. Also says whose episodes have ended."""
-        head, time_limit, episodes = self._agent.head, self.layout.time_limit, accumulator.episodes[copies]
+        head, time_limit, episodes = self._agent.head, accumulator.time_limit, accumulator.episodes[copies]
         ahead = torch.arange(min(_STEPS_BETWEEN_LOOKS, time_limit), device=copies.device)
         numbers = accumulator.held.lengths[copies] + ahead[:, None]  # [step, copy]
         self.lane_steps += numbers.numel()

@@ -72,6 +72,8 @@ class DynamicsEnv(gymnasium.Env[Any, Any]):
 
     def _observation(self) -> Any:
         space, values = self.observation_space, _function(self._sources.observe)(self.state)
+        if np.dtype(str(space.dtype)).kind != "f" and np.isnan(values).any():
+            raise ValueError(f"the observation is not finite, or lies outside {space}")
         if isinstance(space, Discrete):
             return space.start + int(values[0])
         return np.array(values, space.dtype).reshape(space.shape or ())

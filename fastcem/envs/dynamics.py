@@ -65,15 +65,16 @@ class Dynamics:
         def observe(state: State) -> State:
             observation = _reals(self.observe(state), columns, "the observation", state[0])
             if not isinstance(space := self.observation_space, Discrete):
-                return observation
+                return tuple(_cast(value, np.dtype(space.dtype)) for value in observation)
             # Kernels index tables with it, and check no bounds.
-            index = observation[0] - int(space.start) if space.start else observation[0]
+            index = xp.floor(observation[0] - int(space.start) if space.start else observation[0])
             return (xp.where((index >= 0) & (index < int(space.n)), index, np.nan),)
 
         def step(state: State, parts: State, stream: Stream, number: Values, tables: State) -> tuple[Any, ...]:
             if isinstance(head, Gaussian):
                 scalings = zip(parts, *head.scaling, strict=True)
                 action = tuple(xp.clip(middle + half * part, low, high) for part, middle, half, low, high in scalings)
+                action = tuple(xp.floor(part + 0.5) for part in action) if head.is_whole else action
             else:
                 action = parts[0] + start if (start := int(getattr(head.space, "start", 0))) else parts[0]
             state, reward, terminated = self.step(state, action, at_step(stream, number), *tables)
@@ -91,6 +92,16 @@ class Dynamics:
 def box(*highs: float) -> Box:
     """From -high to high."""
     return Box(-np.array(highs, np.float32), np.array(highs, np.float32))
+
+
+def _cast(value: Values, dtype: np.dtype[Any]) -> Values:
+    """As NumPy casts to a Box's type, but with NaN for a number that would wrap."""
+    if dtype.kind == "f":
+        return value
+    if dtype.kind == "b":
+        return (value != 0) + 0 * value
+    whole = xp.where(value < 0, -xp.floor(-value), xp.floor(value))
+    return xp.where((whole >= float(np.iinfo(dtype).min)) & (whole <= float(np.iinfo(dtype).max)), whole, np.nan)
 
 
 def _reals(values: Any, count: int, name: str, any_value: Values) -> State:

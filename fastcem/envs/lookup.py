@@ -46,6 +46,23 @@ _GRIDS = (
     "gymnasium.envs.toy_text.taxi:TaxiEnv",
 )
 _LIMIT = "_max_episode_steps"  # of the TimeLimit wrapper
+_RUNNING_STATISTICS = {
+    "obs_rms": (
+        "NormalizeObservation and any clipping after it",
+        "since a saved policy would not work without them. fastcem scales observations itself, inside the policy",
+    ),
+    "return_rms": (
+        "NormalizeReward and any clipping after it",
+        "since returns would have no fixed unit. A ranking needs no scaling",
+    ),
+}
+# Packages that register their ids only when imported, by how those begin. EnvPool has other tasks of the same names.
+_PACKAGES = {
+    "minigrid": ("MiniGrid-", "BabyAI-"),
+    "ale_py": ("ALE/",),
+    "gymnasium_robotics": ("Fetch", "Hand", "Adroit", "PointMaze", "AntMaze", "FrankaKitchen"),
+    "highway_env": ("highway", "merge", "roundabout", "parking", "intersection", "racetrack", "two-way", "u-turn"),
+}
 
 
 def built_in_ids() -> list[str]:
@@ -77,6 +94,9 @@ def find_task(config: Config, env: OwnEnv | None = None) -> Task:
 def find_spec_of(env_id: str) -> EnvSpec:
     """As `gymnasium.make` reads an id. A module may also lie in the working folder."""
     module, _, name = env_id.rpartition(":")
+    for package, beginnings in _PACKAGES.items():
+        if name.startswith(beginnings) and name not in gymnasium.registry and find_spec(package):
+            importlib.import_module(package)
     if module:
         if str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -101,8 +121,9 @@ def _registered_task(env_id: str, config: Config) -> Task:
     if isinstance(spec.entry_point, str) and not spec.entry_point.startswith("gymnasium."):
         # So that a worker gets the class as it is now, and does not import it anew.
         spec = replace(spec, entry_point=_made(env_id, partial(registration.load_env_creator, spec.entry_point)))
-    limit = config.max_episode_steps or spec.max_episode_steps or DEFAULT_TIME_LIMIT
-    make = partial(gymnasium.make, spec, max_episode_steps=limit, disable_env_checker=True, **options)
+    stated_limit = config.max_episode_steps or spec.max_episode_steps
+    limit = stated_limit or DEFAULT_TIME_LIMIT
+    make = partial(gymnasium.make, spec, max_episode_steps=stated_limit, disable_env_checker=True, **options)
     played_by: Any = (
         None if config.backend == "gymnasium" or spec.additional_wrappers else _dynamics(spec, options, make)
     )
@@ -113,19 +134,24 @@ def _registered_task(env_id: str, config: Config) -> Task:
             {"max_episode_steps": limit} if spec.max_episode_steps else {}
         )  # else it may take none
         played_by = VectorSource(partial(gymnasium.make_vec, spec, **own_limit, **options))
-        with closing(_made(env_id, partial(played_by.envs, 1))) as envs:
+        with closing(_made(env_id, partial(played_by.envs, 1), options)) as envs:
+            _refuse_running_statistics(envs)
             spaces = envs.single_observation_space, envs.single_action_space
     else:
-        with closing(_made(env_id, make)) as env:
-            played_by, spaces = PlainSource(make), (env.observation_space, env.action_space)
+        with closing(_made(env_id, make, options)) as env:
+            _refuse_running_statistics(env)
+            played_by, spaces = (
+                PlainSource(make, limit, config.num_envs != 1),
+                (env.observation_space, env.action_space),
+            )
     name = f"{env_id.rpartition(':')[0]}:{spec.id}".lstrip(":")
-    task = Task(name, *spaces, limit, played_by, note=_limit_note(config, spec.max_episode_steps))
+    task = Task(name, *spaces, limit, played_by, is_cut=not stated_limit)
     return _with_registration(task, spec, changed=bool(options))
 
 
 def _dynamics(spec: EnvSpec, options: dict[str, Any], make: Callable[[], Env[Any, Any]]) -> Dynamics | None:
     if spec.entry_point in _GRIDS:
-        grid = _made(spec.id, make).unwrapped
+        grid = _made(spec.id, make, options).unwrapped
         if options and getattr(grid, "P", None) != getattr(make().unwrapped, "P", None):
             raise InputError("These --env-kwargs draw a new map each time. Give one map as `desc`.")
         return grid_dynamics(grid)
@@ -151,26 +177,23 @@ def _changed_options(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
 def _own_task(config: Config, env: OwnEnv) -> Task:
     if config.env_id or config.options or config.backend not in (None, "auto", "gymnasium"):
         raise InputError("An `env` is played by the gymnasium back end. Leave out env_id, env_kwargs and backend.")
-    played_by: PlainSource | VectorSource
     if isinstance(env, VectorEnv):
-        spec, played_by, spaces = env.spec, VectorSource(env), (env.single_observation_space, env.single_action_space)
+        _refuse_running_statistics(env)
+        spec, spaces = env.spec, (env.single_observation_space, env.single_action_space)
         own_limit = spec.kwargs.get("max_episode_steps", spec.max_episode_steps) if spec else None
         if isinstance(inner := env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
             spec, has_limit = inner.get_attr("spec")[0], all(inner.call("has_wrapper_attr", _LIMIT))
             own_limit = max(inner.get_attr(_LIMIT)) if has_limit else None
         wrapped, kind = env is not env.unwrapped, type(env.unwrapped).__name__
     elif callable(env):
-        made, other = _made("The `env` factory", env), _made("The `env` factory", env)
-        if not isinstance(made, Env):
-            raise InputError(f"The `env` factory must return a gymnasium.Env, not {made!r}. Pass a VectorEnv itself.")
-        if made.unwrapped is other.unwrapped:
-            raise InputError("The `env` factory must make a new environment at each call, as in lambda: MyEnv().")
-        with closing(made), closing(other):
+        with closing(_plain_env(env)) as made:
+            _refuse_running_statistics(made)
             spec, spaces, kind = made.spec, (made.observation_space, made.action_space), type(made.unwrapped).__name__
             has_limit = made.has_wrapper_attr(_LIMIT)
             own_limit, wrapped = made.get_wrapper_attr(_LIMIT) if has_limit else None, False
-        known = spec and gymnasium.registry.get(spec.id)
-        played_by = PlainSource(env, {known.id: known} if known else {})
+        with closing(_plain_env(env)) as other:
+            if made.unwrapped is other.unwrapped:
+                raise InputError("The `env` factory must make a new environment at each call, as in lambda: MyEnv().")
     else:
         raise InputError("`env` must be a VectorEnv, or a function that makes an environment, as in lambda: MyEnv().")
     limit = config.max_episode_steps or own_limit or DEFAULT_TIME_LIMIT
@@ -178,12 +201,39 @@ def _own_task(config: Config, env: OwnEnv) -> Task:
         raise InputError(
             f"The `env` ends its episodes after {own_limit:,} steps. Give it the longer limit as you make it."
         )
-    task = Task(spec.id if spec else kind, *spaces, limit, played_by, note=_limit_note(config, own_limit))
-    if not (spec and (known := gymnasium.registry.get(spec.id))) or wrapped or spec.additional_wrappers:
+    known = gymnasium.registry.get(spec.id) if spec else None
+    played_by = (
+        VectorSource(env)
+        if isinstance(env, VectorEnv)
+        else PlainSource(env, limit, config.num_envs != 1, {known.id: known} if known else {})
+    )
+    task = Task(
+        spec.id if spec else kind, *spaces, limit, played_by, is_cut=not (config.max_episode_steps or own_limit)
+    )
+    if not (spec and known) or wrapped or spec.additional_wrappers:
         return task
     ignored = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps", "render_mode")
     options = _changed_options(known, {name: value for name, value in spec.kwargs.items() if name not in ignored})
     return _with_registration(task, known, changed=bool(options) or own_limit != known.max_episode_steps)
+
+
+def _plain_env(factory: Callable[[], Any]) -> Env[Any, Any]:
+    if isinstance(env := _made("The `env` factory's environment", factory), Env):
+        return env
+    is_old = any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__)
+    mend = "It has the old `gym` API: derive it from gymnasium.Env" if is_old else "Pass a VectorEnv itself"
+    raise InputError(f"The `env` factory must return a gymnasium.Env, not {env!r}. {mend}.")
+
+
+def _refuse_running_statistics(env: Any) -> None:
+    """Each copy would keep statistics of its own, and a saved policy would have none of them."""
+    while env is not None:
+        for statistics, (wrapper, reason) in _RUNNING_STATISTICS.items():
+            inside = isinstance(env, SyncVectorEnv | AsyncVectorEnv) and any(env.call("has_wrapper_attr", statistics))
+            updates = any(env.get_attr("update_running_mean")) if inside else getattr(env, "update_running_mean", True)
+            if (inside or statistics in vars(env)) and updates:
+                raise InputError(f"The environment keeps running statistics. Leave out {wrapper}, {reason}.")
+        env = env.env if env is not env.unwrapped else None
 
 
 def _with_registration(task: Task, spec: EnvSpec, *, changed: bool) -> Task:
@@ -208,29 +258,30 @@ def _pool_task(env_id: str, config: Config) -> Task:
         raise InputError(f"fastcem sets EnvPool's {min(taken)} itself. Use --num-envs, --threads and --seed.")
     import envpool
 
-    spec = _made(env_id, partial(envpool.make_spec, env_id, **config.options))
+    spec = _made(env_id, partial(envpool.make_spec, env_id, **config.options), config.options)
     own_limit = spec.config.max_episode_steps if spec.config.max_episode_steps < 2**31 - 1 else None
     limit = config.max_episode_steps or own_limit or DEFAULT_TIME_LIMIT
     source = PoolSource(partial(envpool.make_gymnasium, env_id, max_episode_steps=limit, **config.options))
     is_stock = not config.options and limit == (own_limit or DEFAULT_TIME_LIMIT)
     warnings.filterwarnings("ignore", ".*precision lowered by casting to float32")  # of EnvPool's own spaces
     spaces = spec.gymnasium_observation_space, spec.gymnasium_action_space
-    return Task(env_id, *spaces, limit, source, env_id, is_stock, spec.reward_threshold, _limit_note(config, own_limit))
+    return Task(
+        env_id,
+        *spaces,
+        limit,
+        source,
+        env_id,
+        is_stock,
+        spec.reward_threshold,
+        is_cut=not (config.max_episode_steps or own_limit),
+    )
 
 
-def _limit_note(config: Config, own_limit: int | None) -> str | None:
-    if config.max_episode_steps or own_limit:
-        return None
-    return f"The environment states no time limit, so episodes end after {DEFAULT_TIME_LIMIT:,} steps."
-
-
-def _made(name: str, make: Callable[[], Any]) -> Any:
+def _made(name: str, make: Callable[[], Any], options: dict[str, Any] | None = None) -> Any:
     try:
         return make()
     except (DependencyNotInstalled, InputError):
         raise
     except Exception as error:
-        cause = str(error).split(" was raised from the environment creator")[0]
-        raise InputError(
-            f"{name} could not be made. Check its --env-kwargs: {type(error).__name__}: {cause}"
-        ) from error
+        cause = describe(error).split(" was raised from the environment creator")[0]
+        raise InputError(f"{name} could not be made{' with these --env-kwargs' if options else ''}: {cause}") from error

@@ -10,7 +10,7 @@ from fastcem.envs.dynamics import Dynamics
 if TYPE_CHECKING:
     from fastcem.external.sources import Source
 
-DEFAULT_TIME_LIMIT = 1000  # for an environment that states none, so that no episode is endless
+DEFAULT_TIME_LIMIT = 1000  # where episodes that never end are cut, if neither the environment nor the user says
 
 
 @dataclass(frozen=True)
@@ -25,3 +25,13 @@ class Task:
     is_stock: bool = False
     reward_threshold: float | None = None
     note: str | None = None
+    is_cut: bool = False  # whether the limit is only fastcem's, and so no part of the task
+
+    @property
+    def may_outlast_cut(self) -> bool:
+        """A library's own environments state their limit, if they have one."""
+        return self.is_cut and not self.library_id
+
+    @property
+    def stated_limit(self) -> int | None:
+        return None if self.is_cut else self.time_limit

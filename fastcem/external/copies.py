@@ -1,8 +1,10 @@
 """One interface to many copies of an external environment, whichever library steps them."""
 
 import traceback
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -45,16 +47,19 @@ class PlainCopies(Copies):
         super().__init__(agent, count)
         self._make = make
         self._envs: list[Env[Any, Any]] = []
+        self._closing = ExitStack()  # which closes them all, even if one raises
+        weakref.finalize(self, self._closing.close)
         space = agent.features.space
-        # Gymnasium's flatten takes longer than many a step.
+        # Such an observation is assigned as it is, since even a call takes as long as many a step.
         self._is_row = isinstance(space, Box) and len(space.shape) == 1
 
     def reset(self, copies: Indices, seeds: Indices) -> None:
         for copy, seed in zip(copies.tolist(), seeds.tolist(), strict=True):
             while len(self._envs) <= copy:
-                self._envs.append(self._make())
+                self._envs.append(env := self._make())
+                self._closing.callback(env.close)
             observation, _ = self._envs[copy].reset(seed=seed)
-            self.observations[copy] = self._checked(self._features.of_one(observation))
+            self._features.write(observation, self.observations[copy])
 
     def step(self, copies: Indices) -> None:
         actions: Any = self._head.for_env(self.actions.take(copies, 0))
@@ -63,28 +68,26 @@ class PlainCopies(Copies):
         elif actions.ndim == 1:  # a space of shape () wants arrays too
             actions = list(map(np.asarray, actions))
         envs, observations, rewards, ended = self._envs, self.observations, [], []
-        flatten = None if self._is_row else self._features.of_one
+        is_row, write = self._is_row, self._features.write
         for copy, action in zip(copies.tolist(), actions, strict=True):
             observation, reward, terminated, truncated, _ = envs[copy].step(action)
             rewards.append(reward)
             ended.append(over := terminated or truncated)
-            if not over:
-                observations[copy] = flatten(observation) if flatten else observation
+            if over:
+                continue
+            if is_row and getattr(observation, "shape", None) == observations.shape[1:]:
+                observations[copy] = observation
+            else:
+                write(observation, observations[copy])
         try:
             self.rewards[copies], self.ended[copies] = rewards, ended
         except (ValueError, TypeError):  # an environment may give arrays of one number, at some steps or at all
-            self.rewards[copies], self.ended[copies] = np.hstack(rewards), np.hstack(ended)
-        if not over:  # one is enough to catch a wrong shape, which NumPy might have spread over the row
-            self._checked(flatten(observation) if flatten else observation)
-
-    def _checked(self, row: Any) -> Any:
-        if np.size(row) != self._features.columns:
-            raise ValueError(f"an observation of {np.size(row)} numbers does not fit {self._features.space}")
-        return row
+            if len(numbers := np.hstack(rewards)) != len(copies):
+                raise ValueError(f"a reward must be one number, not {max(rewards, key=np.size)!r}") from None
+            self.rewards[copies], self.ended[copies] = numbers, np.hstack(ended)
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._closing.close()
 
 
 class VectorCopies(Copies):
@@ -95,7 +98,9 @@ class VectorCopies(Copies):
     def __init__(self, agent: Agent, envs: VectorEnv[Any, Any, Any], *, is_ours: bool) -> None:
         super().__init__(agent, envs.num_envs)
         self._envs, self._is_ours = envs, is_ours
-        self._resets_itself = envs.metadata.get("autoreset_mode") != AutoresetMode.DISABLED
+        # Gymnasium 1.3 shares `metadata` among instances, so there it tells of the last one that was made.
+        mode = getattr(envs.unwrapped, "autoreset_mode", envs.metadata.get("autoreset_mode"))
+        self._resets_itself = mode != AutoresetMode.DISABLED
 
     def reset(self, copies: Indices, seeds: Indices) -> None:
         self.ended[:] = False
@@ -104,9 +109,12 @@ class VectorCopies(Copies):
     def step(self, copies: Indices) -> None:
         if not self._resets_itself and self.ended.any():
             self._envs.reset(options={"reset_mask": self.ended.copy()})
-        observations, self.rewards[:], terminated, truncated, _ = self._envs.step(self._head.for_env(self.actions))
-        self.observations[:] = self._features.of_batch(observations, self.count)
+        observations, rewards, terminated, truncated, _ = self._envs.step(self._head.for_env(self.actions))
+        if np.size(rewards) != self.count:
+            raise ValueError(f"a reward must be one number, but {self.count} copies gave {np.size(rewards)}")
+        self.rewards[:] = np.ravel(rewards)
         np.logical_or(terminated, truncated, self.ended)
+        self.observations[:] = self._features.of_batch(observations, self.count, copies[~self.ended[copies]])
 
     def close(self) -> None:
         if self._is_ours:
@@ -130,8 +138,8 @@ class PoolCopies(Copies):
     def step(self, copies: Indices) -> None:
         actions = self._head.for_env(self.actions.take(copies, 0))
         observations, self.rewards[copies], terminated, truncated, _ = self._pool.step(actions, copies)
-        self.observations[copies] = self._features.of_batch(observations, len(copies))
-        self.ended[copies] = terminated | truncated
+        self.ended[copies] = ended = terminated | truncated
+        self.observations[copies] = self._features.of_batch(observations, len(copies), np.flatnonzero(~ended))
 
     def close(self) -> None:
         self._pool = None  # only its destructor ends its threads
@@ -141,4 +149,7 @@ def describe(error: BaseException) -> str:
     """An environment's exception, with the frames that are not fastcem's."""
     package = Path(__file__).parents[1]
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(package)]
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_list(frames[-3:]))}".rstrip()
+    return (
+        f"{type(error).__name__}: {error}".removesuffix(": ")
+        + f"\n{''.join(traceback.format_list(frames[-3:]))}".rstrip()
+    )

@@ -13,6 +13,7 @@ from fastcem.collect import Request
 from fastcem.collect.accumulator import EpisodeAccumulator, Finished
 from fastcem.errors import TrainingError
 from fastcem.external.copies import Copies, Indices, describe
+from fastcem.external.trial import Traits
 from fastcem.kernels.cpu import acting
 from fastcem.kernels.cpu.layers import Array, Layers, aligned_zeros
 from fastcem.kernels.cpu.sampling import Scratch
@@ -27,16 +28,17 @@ class Job(NamedTuple):
     request: Request  # of one run, on the CPU
     episodes: range
     keep_steps: bool
+    time_limit: int
 
 
 class Player:
     def __init__(
-        self, name: str, agent: Agent, layout: Layout, open_copies: Callable[[int], Copies], most: int, seed_bits: int
+        self, name: str, agent: Agent, layout: Layout, open_copies: Callable[[int], Copies], most: int, traits: Traits
     ) -> None:
         """It steps `most` copies at once, unless `open_copies` gives another count than it asks for."""
         self._name, self._agent, self._layout = name, agent, layout
-        self._open_copies, self._most, self._seed_bits = open_copies, most, seed_bits
-        self._opened: dict[tuple[int, bool], tuple[Copies, EpisodeAccumulator]] = {}
+        self._open_copies, self._most, self._traits = open_copies, most, traits
+        self._opened: dict[bool, Copies] = {}  # by whether they are for training
         self.idle_steps = 0  # that a vector environment spent on finished copies
         # The kernel runs a plain network itself. A table or a module gives it the outputs.
         self._network = agent.network if isinstance(agent.network, Network) and agent.slopes else None
@@ -56,21 +58,24 @@ class Player:
         acting.settle(none, np.zeros(0), np.zeros(0, bool), held, 1.0, 1)
 
     def play(self, job: Job, between_steps: Callable[[], None]) -> Iterator[Finished]:
-        request, waiting, time_limit = job.request, np.array(job.episodes), self._layout.time_limit
-        copies, accumulator = self._open(job)
+        request, waiting, time_limit = job.request, np.array(job.episodes), job.time_limit
+        copies = self._open(job)
+        usable = 1 if self._traits.keeps_history and not job.keep_steps else copies.count
+        layout = self._layout._replace(time_limit=time_limit)
+        accumulator = EpisodeAccumulator(layout, copies.count, _CPU, keep_steps=job.keep_steps)
         held = Batch(*(tensor.numpy() for tensor in accumulator.held))
         act = self._actor(request, accumulator, held, copies.observations, copies.actions)
         first_serials = request.first_serial + waiting - waiting % request.group_size
-        seeds = open_stream(request.seeds.numpy(), first_serials)[1] & (2**self._seed_bits - 1)
+        seeds = open_stream(request.seeds.numpy(), first_serials)[1] & (2**self._traits.seed_bits - 1)
         used = playing = np.zeros(0, np.int64)
         # Emitting takes as long as many steps, so it waits until a good share of the copies is idle.
-        refill_at = copies.count // 2 if copies.restarts_singly else 0
+        refill_at = usable // 2 if copies.restarts_singly else 0
 
         while len(waiting) or len(playing):
             if len(waiting) and len(playing) <= refill_at:
                 if len(done := np.setdiff1d(used, playing, assume_unique=True)):
                     yield accumulator.emit(torch.from_numpy(done))
-                fresh = np.setdiff1d(np.arange(copies.count), playing, assume_unique=True)[: len(waiting)]
+                fresh = np.setdiff1d(np.arange(usable), playing, assume_unique=True)[: len(waiting)]
                 accumulator.begin(torch.from_numpy(fresh), torch.from_numpy(waiting[: len(fresh)]))
                 self._guarded(copies.reset, fresh, seeds[: len(fresh)])
                 waiting, seeds = waiting[len(fresh) :], seeds[len(fresh) :]
@@ -85,22 +90,23 @@ class Player:
 
     def close(self) -> None:
         while self._opened:
-            self._opened.popitem()[1][0].close()
+            self._opened.popitem()[1].close()
 
-    def _open(self, job: Job) -> tuple[Copies, EpisodeAccumulator]:
-        """Evaluation has copies of its own, so that it leaves the random state of training's alone."""
-        count = min(self._most, len(job.episodes))
-        for (opened_count, keep_steps), opened in self._opened.items():
-            if keep_steps == job.keep_steps and opened_count >= count:
-                return opened
-        copies = self._open_copies(count)
-        accumulator = EpisodeAccumulator(self._layout, copies.count, _CPU, keep_steps=job.keep_steps)
-        return self._opened.setdefault((count, job.keep_steps), (copies, accumulator))
+    def _open(self, job: Job) -> Copies:
+        """Evaluation has copies of its own where it can, so that it leaves the state of training's alone."""
+        training = job.keep_steps or self._traits.shares_simulator
+        starts_afresh = self._traits.keeps_history and not training  # as a plain loop on a new instance would
+        count = 1 if starts_afresh else min(self._most, len(job.episodes))
+        if training in self._opened and (starts_afresh or self._opened[training].count < count):
+            self._opened.pop(training).close()
+        if training not in self._opened:
+            self._opened[training] = self._open_copies(count)
+        return self._opened[training]
 
     def _actor(
         self, request: Request, accumulator: EpisodeAccumulator, held: Batch[Array], observations: Array, actions: Array
     ) -> Callable[[Indices], None]:
-        head, weights, features = self._agent.head, request.weights[0], self._agent.features
+        head, weights = self._agent.head, request.weights[0]
         seed, holding = int(request.seeds[0]), int(request.holding[0])
         rules = acting.Rules(seed, holding, request.first_serial, request.greedy, head.noise, head.reach)
         before = self._layers, *self._memory, self._sizes, self._choices, rules
@@ -112,8 +118,6 @@ class Player:
 
         @torch.no_grad()
         def act(playing: Indices) -> None:
-            if features.indexed:  # a state outside the space counts as not finite
-                observations[(observations < 0) | (observations >= features.inputs)] = np.nan
             rows = torch.from_numpy(observations[playing])
             outputs = outputs_of(rows).float().contiguous().numpy() if len(rows) else self._no_outputs
             acting.act(*before, playing, observations, outputs, *after)

@@ -18,7 +18,7 @@ from fastcem.adam import Adam
 from fastcem.agent import Agent
 from fastcem.config import Config
 from fastcem.errors import InputError
-from fastcem.module_network import ModuleNetwork
+from fastcem.module_network import ModuleNetwork, OwnModule, module_for
 from fastcem.plan import Plan
 from fastcem.policy import Policy
 from fastcem.progress import Judged, Progress
@@ -95,19 +95,21 @@ class Checkpoint:
         sizes = self.contents["state_sizes"]
         return dict(zip(sizes, self.contents["state"].split(list(sizes.values())), strict=True))
 
-    def with_saved_state(self, module: nn.Module | None) -> nn.Module | None:
+    def with_saved_state(self, module: OwnModule | None) -> nn.Module | None:
         """A copy of the user's module, with the buffers and frozen parameters that it was trained with."""
         if (module is None) != (self.contents["module"] is None):
             mend = "Pass one of the same class as `module`, from Python" if module is None else "Leave out `module`"
             raise InputError(
                 f"The run in {str(self.folder)!r} trained {'a' if module is None else 'no'} module. {mend}."
             )
-        if module is not None:
-            try:
-                (module := copy.deepcopy(module)).load_state_dict(self.contents["module"], strict=False)
-            except RuntimeError as error:
-                raise InputError(f"`module` is not like the one that the run trained: {error}") from error
-        return module
+        if (made := copy.deepcopy(module_for(module, self.config.seed or 0))) is not None:
+            # Not by `load_state_dict`, which skips the buffers that are not persistent.
+            own = dict([*made.named_parameters(), *made.named_buffers()])
+            for name, saved in self.contents["module"].items():
+                if name not in own or own[name].shape != saved.shape:
+                    raise InputError(f"`module` is not like the one that the run trained, in its {name}.")
+                own[name].data = saved.clone()
+        return made
 
     def weights(self, agent: Agent, *, best: bool = False) -> Tensor:
         """Checked against the agent that is to use them, since kernels check no bounds."""
@@ -119,7 +121,7 @@ class Checkpoint:
             raise InputError(f"The weights in {str(self.folder)!r} do not fit a {agent.network} network.")
         return weights
 
-    def policy(self, module: nn.Module | None = None, *, best: bool = False) -> Policy:
+    def policy(self, module: OwnModule | None = None, *, best: bool = False) -> Policy:
         spaces = (space_from_data(self.contents[name]) for name in ("observation_space", "action_space"))
         module = self.with_saved_state(module)
         hidden = tuple(self.config.hidden or ()) if module is None else module
@@ -141,14 +143,14 @@ class Checkpoint:
                 scaling=Scaling(*map(placed, [f"observation_{name}" for name in Scaling._fields], fresh.scaling)),
                 policy=placed("policy", fresh.policy),
                 best_policy=placed("best_policy", fresh.policy),
-                progress=Progress(*(counts[name] for name in Progress._fields)),
+                progress=Progress(*(counts.get(name, start) for name, start in fresh.progress._asdict().items())),
                 judged=Judged(*(counts[name] for name in Judged._fields)),
             )
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"The checkpoint in {str(self.folder)!r} is damaged.") from error
 
 
-def load_policy(run_dir: str | PathLike[str], *, best: bool = False, module: nn.Module | None = None) -> Policy:
+def load_policy(run_dir: str | PathLike[str], *, best: bool = False, module: OwnModule | None = None) -> Policy:
     """The latest policy of a run, or with `best` the one that scored highest in an evaluation.
 
     A run that trained a module of your own needs one of the same class.

@@ -67,6 +67,11 @@ class Display:
             f"{count(method.episodes, 'episode')} a batch{groups}, percentile {method.percentile:g} of 100, "
             f"{plan.agent.network} network, seed {plan.seed}, {goal}."
         )
+        if plan.task.is_cut:
+            self._print(
+                "The environment states no time limit. Episodes that never end are cut after "
+                f"{plan.task.time_limit:,} steps, and do not count toward a target."
+            )
         if iterations:
             self._print(f"Going on after iteration {iterations:,}.")
 
@@ -118,6 +123,9 @@ class Display:
         elif summary.stop_reason in ("interrupted", "failed"):
             self._print(f"{summary.stop_reason.capitalize()} after {work}.")
             go_on = []
+        elif summary.stop_reason == "batch_mean":
+            self._print(f"Not solved: a batch's mean reached the target after {work}, but the saved policy did not.")
+            go_on = ["--stop-on=eval"]
         else:
             outcome, budget = "Finished" if summary.solved is None else "Not solved", flag(summary.stop_reason)
             self._print(f"{outcome}: {budget} was spent after {work}.")
@@ -129,9 +137,20 @@ class Display:
                     "from, even with actions held. Try more --episodes or a higher --max-episode-steps."
                 )
         if summary.eval_return is not None:
+            low, high = (as_return(each or 0) for each in (summary.eval_ci_low, summary.eval_ci_high))
             self._print(
-                f"The saved policy's mean return is {as_return(summary.eval_return)} over "
-                f"{plan.method.final_episodes(solved=bool(summary.solved)):,} fresh episodes."
+                f"The saved policy's mean return is {as_return(summary.eval_return)} (95% interval {low} to {high}) "
+                f"over {summary.eval_episodes:,} fresh episodes."
+            )
+        if summary.eval_episodes_cut:
+            self._print(
+                f"{summary.eval_episodes_cut:,} of them did not end and were cut, so they cannot show that a target "
+                "is reached. If the task has a length, give it with --max-episode-steps."
+            )
+        if summary.best_return is not None:
+            self._print(
+                f"An earlier policy is clearly better, with {as_return(summary.best_return)} on the same episodes. "
+                "Take it with --best, or best=True."
             )
 
         is_plain = isinstance(plan.agent.network, Network)

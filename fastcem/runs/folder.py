@@ -9,6 +9,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.pt"
 RESULTS = "results.csv"
+LOCK = ".lock"
 EVENTS_PREFIX = "events.out.tfevents"
 
 
@@ -47,7 +49,7 @@ def create_folder(given: Path | str | None, name: str, seed: int, settings: dict
 
 def lock(folder: Path) -> BaseFileLock:
     """The system releases it if the process dies."""
-    held = FileLock(folder / ".lock", thread_local=False)
+    held = FileLock(folder / LOCK, thread_local=False)
     try:
         held.acquire(blocking=False)
     except Timeout:
@@ -57,8 +59,11 @@ def lock(folder: Path) -> BaseFileLock:
     return held
 
 
-def write_whole(path: Path, contents: bytes, *, durable: bool = False) -> None:
-    """Replace a file in one move, so that a failure leaves the old one as it was. `durable` outlasts a power cut."""
+def write_whole(path: Path, contents: bytes, *, durable: bool = False, patience: float = 5) -> None:
+    """Replace a file in one move, so that a failure leaves the old one as it was. `durable` outlasts a power cut.
+
+    Windows refuses while another program has the file open, so that is waited out for `patience` seconds.
+    """
     partial = path.with_name(f"{path.name}.partial")
     partial.unlink(missing_ok=True)
     try:
@@ -67,6 +72,12 @@ def write_whole(path: Path, contents: bytes, *, durable: bool = False) -> None:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            with suppress(PermissionError):
+                partial.replace(path)
+                return
+            time.sleep(0.05)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -108,7 +119,7 @@ def settings_of(plan: Plan) -> dict[str, Any]:
         "hidden": list(plan.method.hidden) if isinstance(plan.agent.network, Network) else None,
         "target_return": str(math.inf) if plan.target is None else plan.target,  # JSON has no infinity
         "max_iterations": config.iteration_budget,
-        "max_episode_steps": plan.task.time_limit,
+        "max_episode_steps": plan.task.stated_limit,
     }
 
 
@@ -123,8 +134,12 @@ def _claim(folder: Path, settings: dict[str, Any]) -> bool:
     names = [path.name for path in folder.iterdir()]
     if any(
         name in (METRICS, SUMMARY, CHECKPOINT, RESULTS, PROVENANCE) or name.startswith(EVENTS_PREFIX) for name in names
-    ):
+    ) or any(path.name.isdecimal() for path in folder.glob("runs/*")):  # a sweep's
         return False
+    if LOCK in names:  # a run began here, and unless it still runs, it ended before it had trained
+        with suppress(InputError), ExitStack() as held:
+            held.callback(lock(folder).release)
+            (folder / CONFIG).unlink(missing_ok=True)
     try:
         # Exclusive creation decides between processes that want the same folder.
         with (folder / CONFIG).open("xb") as file:

@@ -1,6 +1,7 @@
 """`metrics.csv` and the TensorBoard events."""
 
 import math
+import os
 import struct
 import time
 from pathlib import Path
@@ -45,17 +46,6 @@ class Row(NamedTuple):
         )
 
 
-def metrics_up_to(folder: Path, iteration: int) -> str:
-    """The header, and the rows so far without any that a killed run wrote after its checkpoint."""
-    path, kept = folder / METRICS, [",".join(Row._fields)]
-    if iteration and path.exists():
-        *lines, _ = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")  # the last is empty or cut short
-        kept += [
-            line for line in lines if not (first := line.partition(",")[0]).isdecimal() or int(first) <= iteration
-        ][1:]
-    return "\n".join(kept) + "\n"
-
-
 def _events_up_to(records: bytes, iteration: int) -> bytes:
     start = 0
     while (stop := start + 16 + int.from_bytes(records[start : start + 8], "little")) <= len(records):
@@ -70,17 +60,20 @@ def _events_up_to(records: bytes, iteration: int) -> bytes:
 
 
 class Logs:
-    def __init__(self, folder: Path, iteration: int) -> None:
+    def __init__(self, folder: Path, iteration: int, earlier_rows: str) -> None:
         """Go on after this iteration."""
-        write_whole(folder / METRICS, metrics_up_to(folder, iteration).encode())
+        write_whole(folder / METRICS, earlier_rows.encode())
         self._metrics = (folder / METRICS).open("a", encoding="utf-8", newline="")
-        new_path = folder / f"{EVENTS_PREFIX}.{int(time.time())}.fastcem"
-        path = min(folder.glob(f"{EVENTS_PREFIX}.*.fastcem"), default=new_path)
-        write_whole(path, earlier := _events_up_to(path.read_bytes(), iteration) if path.exists() else b"")
-        self._events = path.open("ab")
+        earlier = sorted(folder.glob(f"{EVENTS_PREFIX}.*.fastcem"))
+        for path in earlier:
+            os.truncate(path, len(_events_up_to(path.read_bytes(), iteration)))
+        # A TensorBoard that is running moves on only to a new file with a later name.
+        number = max(
+            [int(time.time()), *(int(stamp) + 1 for path in earlier if (stamp := path.name.split(".")[-2]).isdecimal())]
+        )
+        self._events = (folder / f"{EVENTS_PREFIX}.{number}.fastcem").open("xb")
         self._waiting: list[tuple[Row, float]] = []
-        if not earlier:
-            self._events.write(_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
+        self._events.write(_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
 
     def add(self, row: Row) -> None:
         """Rows wait for `flush`: written together, they take a third of the time."""

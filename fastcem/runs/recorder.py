@@ -1,8 +1,7 @@
 """Keeps the record of a run, on disk and on screen, however the run ends."""
 
-import math
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Protocol
@@ -10,11 +9,12 @@ from typing import Protocol
 from fastcem.errors import InputError, RunsFailed
 from fastcem.plan import Plan
 from fastcem.progress import PerRun
-from fastcem.referee import Stop, Verdict
+from fastcem.referee import Final, Stop, Verdict
 from fastcem.runs import folder as files
 from fastcem.runs.checkpoint import Checkpoint, checkpoint_writer
 from fastcem.runs.display import Display
 from fastcem.runs.logs import Logs, Row
+from fastcem.runs.metrics import metrics_up_to
 from fastcem.runs.summary import Summary
 from fastcem.stack import Stack
 from fastcem.stopwatch import Stopwatch
@@ -29,7 +29,7 @@ class Recorder(Protocol):
 
     def log(self, stack: Stack, verdict: Verdict) -> None: ...
 
-    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun) -> None: ...
+    def finish(self, stack: Stack, final: Final, stops: PerRun) -> None: ...
 
     def fail(self, stack: Stack, failure: RunsFailed) -> None: ...
 
@@ -54,26 +54,22 @@ class RunRecorder:
         self._plan, self.latest, self.stopwatch = plan, stack, stopwatch
         self._display, self._writes = Display(plan), plan.team.rank == 0
         self._save_at = next_save(stopwatch.seconds, 0)
-        self._ending: tuple[Stop, float] | None = None
+        self._ending: tuple[Stop, Final] | None = None
 
     def __enter__(self) -> None:
         plan = self._plan
         with ExitStack() as cleanup:
             self._folder = plan.team.from_first(self._open_folder(cleanup) if self._writes else Path())
-            try:
-                self._display.introduce(self.latest.iterations)
-                plan.load_kernels(self._display.announce_compilation)
-            except BaseException:
-                if self._writes and not plan.config.resume:
-                    (self._folder / files.CONFIG).unlink()  # nothing was trained, so it stays free for another try
-                raise
+            self._display.introduce(self.latest.iterations)
+            plan.load_kernels(self._display.announce_compilation)
             if self._writes:
+                earlier_rows = metrics_up_to(self._folder, self.latest.iterations)  # it may refuse the file
+                self._write_checkpoint(self.stopwatch.seconds, solved=False)  # from here on, it can be resumed
                 files.record_provenance(self._folder)
                 files.write_whole(self._folder / files.CONFIG, files.as_json(files.settings_of(plan)))
                 (self._folder / files.SUMMARY).unlink(missing_ok=True)
-                self._logs = Logs(self._folder, self.latest.iterations)
+                self._logs = Logs(self._folder, self.latest.iterations, earlier_rows)
                 cleanup.callback(self._logs.close)
-                self._save(self.stopwatch.seconds, solved=False)
                 if plan.profile:
                     self._earlier_steps, plan.backend.collector.lane_steps = _steps_of(self.latest), 0
                     plan.backend.collector.counts_lanes = True
@@ -85,13 +81,14 @@ class RunRecorder:
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.stopwatch.__exit__()
         plan, stack, seconds = self._plan, self.latest, self.stopwatch.seconds
-        stop, eval_return = self._ending or (Stop.interrupted if kind is KeyboardInterrupt else Stop.failed, math.nan)
-        self.summary = summary = Summary.of(plan, stack, 0, stop, eval_return, seconds, self._folder)
+        stop, final = self._ending or (Stop.interrupted if kind is KeyboardInterrupt else Stop.failed, Final.none(1))
+        self.summary = summary = Summary.of(plan, stack, 0, stop, final, seconds, self._folder)
         with self._cleanup:
             self._display.close(Row.of(stack, None, seconds))
             if not self._writes:
                 return
-            self._save(seconds, solved=stop == Stop.solved)  # first, as the thing most worth keeping
+            self._logs.flush()
+            self._write_checkpoint(seconds, solved=stop == Stop.solved)  # first, as the thing most worth keeping
             files.write_whole(self._folder / files.SUMMARY, summary.as_json())
             if plan.profile:
                 useful = (_steps_of(stack) - self._earlier_steps) / plan.team.size
@@ -112,11 +109,12 @@ class RunRecorder:
         if seconds >= self._save_at and not verdict.stops.any():  # a checkpoint would lose the verdict
             self._logs.flush()
             began = time.perf_counter()
-            self._save(seconds, solved=False)
+            with suppress(PermissionError):  # on Windows, a reader has it open; the next save will do
+                self._write_checkpoint(seconds, solved=False, patience=0)
             self._save_at = next_save(seconds, time.perf_counter() - began)
 
-    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun) -> None:
-        self.latest, self._ending = stack, (Stop(stops[0]), float(eval_returns[0]))
+    def finish(self, stack: Stack, final: Final, stops: PerRun) -> None:
+        self.latest, self._ending = stack, (Stop(stops[0]), final)
         if self._writes:
             self._logs.flush()  # while the clock still runs
 
@@ -134,7 +132,8 @@ class RunRecorder:
             raise InputError(f"Another process has trained {str(folder)!r} further since it was read. Resume it anew.")
         return folder
 
-    def _save(self, seconds: float, *, solved: bool) -> None:
-        self._logs.flush()
+    def _write_checkpoint(self, seconds: float, *, solved: bool, patience: float = 60) -> None:
         contents = checkpoint_writer(self._plan, self.latest, seconds)(0, files.settings_of(self._plan), solved)
-        files.write_whole(self._folder / files.CHECKPOINT, contents, durable=self.latest.iterations > 0)
+        files.write_whole(
+            self._folder / files.CHECKPOINT, contents, durable=self.latest.iterations > 0, patience=patience
+        )

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gymnasium.spaces import Box
-from torch import nn
 
 from fastcem.config import BUDGETS, Config, flag
 from fastcem.console import as_command
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
+from fastcem.module_network import OwnModule
 from fastcem.plan import Plan, make_plan
 from fastcem.referee import Stop, spend
 from fastcem.runs.checkpoint import Checkpoint
@@ -36,7 +36,7 @@ MAY_CHANGE = (
 )
 
 
-def resume(config: Config, env: OwnEnv | None, module: nn.Module | None, team: Team) -> tuple[Plan, Stack, float]:
+def resume(config: Config, env: OwnEnv | None, module: OwnModule | None, team: Team) -> tuple[Plan, Stack, float]:
     """The plan, the state, and the seconds of training so far."""
     refuse_other_folder(config)
     # Only the first rank's machine need have the folder.
@@ -110,7 +110,7 @@ def require_trust(checkpoint: Checkpoint, env_id: str | None, env: OwnEnv | None
         raise InputError(f"The run's environment imports code. If you trust it, name it yourself: {repeated}")
 
 
-def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: nn.Module | None, team: Team) -> Plan:
+def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: OwnModule | None, team: Team) -> Plan:
     if env is not None:
         config = replace(config, env_id=None, env_kwargs=None, backend=None)
     plan = make_plan(config, env, checkpoint.with_saved_state(module), team)

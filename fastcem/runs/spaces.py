@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space, spaces
 
 from fastcem.errors import InputError
+from fastcem.features import Words
 
 
 def space_to_data(space: Space[Any]) -> list[Any]:
@@ -27,6 +28,8 @@ def space_to_data(space: Space[Any]) -> list[Any]:
             return ["Dict", [[_plain(key), space_to_data(part)] for key, part in space.spaces.items()]]
         case spaces.Tuple() | spaces.OneOf():
             return ["Tuple" if isinstance(space, spaces.Tuple) else "OneOf", list(map(space_to_data, space.spaces))]
+    if Words.describes(space):
+        return ["Words"]
     return ["Flattened", space_to_data(spaces.flatten_space(space))]  # a class of the user's own
 
 
@@ -60,6 +63,8 @@ def space_from_data(data: list[Any]) -> Space[Any]:
             return spaces.Tuple(map(space_from_data, parts))
         case ["OneOf", parts]:
             return spaces.OneOf(map(space_from_data, parts))
+        case ["Words"]:
+            return Words()
         case ["Flattened", box]:
             return space_from_data(box)
     raise ValueError(f"{data[0]!r} is no kind of space")

@@ -11,7 +11,7 @@ import numpy as np
 from fastcem.errors import RunsFailed
 from fastcem.plan import Plan
 from fastcem.progress import PerRun
-from fastcem.referee import Stop, Verdict
+from fastcem.referee import Final, Stop, Verdict
 from fastcem.runs import folder as files
 from fastcem.runs.checkpoint import checkpoint_writer
 from fastcem.runs.logs import Row
@@ -48,7 +48,7 @@ class StackRecorder:
         self.stopwatch, self._latest = Stopwatch(seconds), stack
         self._save_at = seconds + _FIRST_SAVE_SECONDS
         self._after_iteration, self._logged = stack.iterations, list[PerRun]()
-        self._ended: list[tuple[Stack, PerRun, PerRun, float, str | None]] = []
+        self._ended: list[tuple[Stack, PerRun, Final, float, str | None]] = []
         self._stopped = np.zeros(0, int)
 
     def log(self, stack: Stack, verdict: Verdict) -> None:
@@ -66,12 +66,12 @@ class StackRecorder:
             self._logged, self._ended, self._after_iteration = [], [], stack.iterations
             self._save_at = next_save(seconds + _FIRST_SAVE_SECONDS, time.perf_counter() - began)
 
-    def finish(self, stack: Stack, eval_returns: PerRun, stops: PerRun, failure: str | None = None) -> None:
-        self._ended.append((stack, stops, eval_returns, self.stopwatch.seconds, failure))
+    def finish(self, stack: Stack, final: Final, stops: PerRun, failure: str | None = None) -> None:
+        self._ended.append((stack, stops, final, self.stopwatch.seconds, failure))
         self._stopped = np.concatenate([self._stopped, stack.numbers])
 
     def fail(self, stack: Stack, failure: RunsFailed) -> None:
-        self.finish(stack, np.full(stack.size, math.nan), np.full(stack.size, Stop.failed), str(failure))
+        self.finish(stack, Final.none(stack.size), np.full(stack.size, Stop.failed), str(failure))
 
     def records(self) -> Iterator[Record]:
         """Of the runs that have changed since the last save. One that goes on gets no summary."""
@@ -79,9 +79,9 @@ class StackRecorder:
         logged = logged[logged[:, 0].argsort(stable=True)]
         going = self._latest.take(~np.isin(self._latest.numbers, self._stopped))
         nothing, settings = np.zeros(going.size), files.settings_of(self._plan)
-        for stack, stops, eval_returns, seconds, failure in [
+        for stack, stops, final, seconds, failure in [
             *self._ended,
-            (going, nothing, nothing, self.stopwatch.seconds, None),
+            (going, nothing, Final.none(going.size), self.stopwatch.seconds, None),
         ]:
             checkpoint_of = checkpoint_writer(self._plan, stack, seconds)
             for run, number in enumerate(stack.numbers.tolist()):
@@ -91,9 +91,7 @@ class StackRecorder:
                     files.CHECKPOINT: checkpoint_of(run, own, stops[run] == Stop.solved),
                 }
                 if stops[run]:
-                    summary = Summary.of(
-                        self._plan, stack, run, Stop(stops[run]), float(eval_returns[run]), seconds, Path()
-                    )
+                    summary = Summary.of(self._plan, stack, run, Stop(stops[run]), final, seconds, Path())
                     contents[files.SUMMARY] = summary.as_json()
                 rows = logged[slice(*logged[:, 0].searchsorted([number, number + 1])), 1:].tolist()
                 lines = "".join(Row._make(row).as_line() for row in rows if row[0] <= stack.iterations)

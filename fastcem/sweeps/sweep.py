@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from fastcem.config import BUDGETS, Config
+from fastcem.config import BUDGETS, Config, refuse_fraction
 from fastcem.console import as_command, say
-from fastcem.devices import free_bytes
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
+from fastcem.free_memory import free_bytes
 from fastcem.memory import bytes_per_run
+from fastcem.module_network import OwnModule
 from fastcem.plan import Plan, make_plan
 from fastcem.runs import folder as files
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.display import Display, StatusLine, as_speed, count
-from fastcem.runs.logs import metrics_up_to
+from fastcem.runs.metrics import metrics_up_to
 from fastcem.runs.resume import changed_settings, refuse_other_folder
 from fastcem.stack import Member, Stack
 from fastcem.stopwatch import Stopwatch
@@ -42,7 +43,7 @@ class Wave(NamedTuple):
 
 
 def run_sweep(
-    config: Config, seeds: int | None, alternatives: dict[str, Any], env: OwnEnv | None, module: nn.Module | None
+    config: Config, seeds: int | None, alternatives: dict[str, Any], env: OwnEnv | None, module: OwnModule | None
 ) -> Results:
     if config.profile:
         raise InputError("--profile is for a single run. Profile `fastcem train` with the same settings.")
@@ -50,6 +51,9 @@ def run_sweep(
     if config.resume:
         refuse_other_folder(config)
         design = team.from_first(_resumed(design, seeds) if team.rank == 0 else design)
+    else:
+        for percentile in design.alternatives.get("percentile", [design.config.percentile]):
+            refuse_fraction(percentile)
     return Sweep(design, env, module, team).run()
 
 
@@ -68,9 +72,11 @@ def _resumed(given: Design, seeds: int | None) -> Design:
 
 
 class Sweep:
-    def __init__(self, design: Design, env: OwnEnv | None, module: nn.Module | None, team: Team) -> None:
+    def __init__(self, design: Design, env: OwnEnv | None, module: OwnModule | None, team: Team) -> None:
         self._design, self._team, self._quiet = design, team, design.config.quiet or team.rank > 0
         self._from_python = [name for name, given in (("env", env), ("module", module)) if given is not None]
+        self._env, self._module = env, module
+        self._makes_modules = module is not None and not isinstance(module, nn.Module)
         # Combinations that can train in one stack share the plan of the first of them, their leader.
         self._plans: dict[int, Plan] = {}
         self._leaders: list[int] = []
@@ -130,6 +136,8 @@ class Sweep:
             f"Sweeping {count(len(design.combinations), 'combination')} of {count(design.seeds, 'seed')} with the "
             f"{plan.backend.name} back end on {plan.backend.device}, into {folder.as_posix()}."
         )
+        if isinstance(self._module, nn.Module):
+            self._say("Every seed starts from this module's weights. To vary those too, pass a function that makes it.")
         return files.read_json(summary)["train_seconds"] if summary.exists() else 0.0, list(self._waves())
 
     def _waves(self) -> Iterator[Wave]:
@@ -141,7 +149,7 @@ class Sweep:
                 iterations = saved.contents["iterations"] if saved else -1
                 alike[self._leaders[number // self._design.seeds], iterations].append((number, saved))
         for (leader, _), runs in alike.items():
-            size = self._team.size * _runs_at_once(self._plans[leader])
+            size = self._team.size * (1 if self._makes_modules else _runs_at_once(self._plans[leader]))
             for first in range(0, len(runs), size):
                 own = runs[first : first + size]
                 yield Wave(leader, [number for number, _ in own], [saved for _, saved in own if saved])
@@ -155,6 +163,9 @@ class Sweep:
     def _train(self, wave: Wave) -> None:
         plan, team, records = self._plans[wave.combination], self._team, list[Record]()
         numbers, checkpoints = wave.numbers[team.rank :: team.size], wave.checkpoints[team.rank :: team.size]
+        if self._makes_modules and numbers:  # its buffers may be random too, so each run has a plan of its own
+            config = replace(plan.config, seed=self._design.seed_of(numbers[0]))
+            plan = make_plan(config, self._env, self._module, in_sweep=True)
         try:
             with self._stopwatch:
                 if numbers:
@@ -168,6 +179,8 @@ class Sweep:
                 team.add_up(torch.zeros(1))  # the wave lasts until its slowest rank is done
             records = [record for own in team.to_first(records) for record in own]
         finally:
+            if self._makes_modules:
+                plan.backend.collector.close()
             if team.rank == 0:
                 self._write(records)
         self._done += len(wave.numbers)
@@ -208,7 +221,9 @@ class Sweep:
 
 def _runs_at_once(plan: Plan) -> int:
     method, device = plan.method, plan.backend.device
-    needed = bytes_per_run(plan.backend, plan.agent, method.episodes, method.final_episodes(solved=True))
+    needed = bytes_per_run(plan.backend, plan.agent, method.episodes, method.final_episodes(solved=True), plan.room)
+    if plan.task.may_outlast_cut or plan.room < plan.task.time_limit:
+        needed *= 16  # its episodes may outgrow their room
     # A launch takes up to 65,535 runs. A back end that loops over them gains nothing from a large wave.
     most = 2**15 if plan.backend.name == "fused" else 8
     return max(1, min(_WAVE_EPISODES[device.type] // method.episodes, free_bytes(device) // 2 // needed, most))

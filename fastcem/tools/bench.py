@@ -8,12 +8,12 @@ from pathlib import Path
 
 import torch
 from matplotlib.figure import Figure
-from torch import nn
 
 from fastcem.config import BackendName, Config
 from fastcem.console import say
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
+from fastcem.module_network import OwnModule
 from fastcem.plan import make_plan
 from fastcem.runs.display import as_speed
 from fastcem.runs.folder import as_json, create_folder, settings_of, write_whole
@@ -34,7 +34,7 @@ class Speed:
 
 
 def measure_speed(
-    config: Config, seconds: float, env: OwnEnv | None = None, module: nn.Module | None = None, *, iterations: int = 1
+    config: Config, seconds: float, env: OwnEnv | None = None, module: OwnModule | None = None, *, iterations: int = 1
 ) -> Speed:
     """Of at least so many seconds and iterations from a new network, after one to warm up. Nothing is logged."""
     plan = make_plan(config, env, module)
@@ -45,14 +45,14 @@ def measure_speed(
             first = stack = iterate(plan, Stack.start(plan), buffer)[0]
             began = time.perf_counter()
             while (taken := time.perf_counter() - began) < seconds or stack.iterations <= iterations:
-                stack, _ = iterate(plan, stack, buffer)
+                stack, buffer, _ = iterate(plan, stack, buffer)
     finally:
         plan.backend.collector.close()
     steps, backend = float((stack.progress.env_steps - first.progress.env_steps)[0]), plan.backend
     return Speed(backend.name, plan.method.episodes, backend.threads, steps / taken, taken / (stack.iterations - 1))
 
 
-def run_bench(config: Config, seconds: float, env: OwnEnv | None, module: nn.Module | None) -> list[Speed]:
+def run_bench(config: Config, seconds: float, env: OwnEnv | None, module: OwnModule | None) -> list[Speed]:
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be a finite number above 0, not {seconds!r}.")
     plan, report = make_plan(config, env, module), (lambda line: None) if config.quiet else say

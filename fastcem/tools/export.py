@@ -36,7 +36,7 @@ class _Greedy(nn.Module):
         if isinstance(head, Gaussian):
             middle, half, low, high = self._constants
             actions = (middle + half * actions).maximum(low).minimum(high)
-            actions = actions if np.issubdtype(head.space.dtype, np.floating) else actions.round().long()
+            actions = (actions + 0.5).floor().long() if head.is_whole else actions
         else:
             actions = actions + self._constants[0]
         return actions.reshape(-1, *head.space.shape or ())

@@ -1,6 +1,5 @@
 """`fastcem plot`, and a sweep's picture."""
 
-import csv
 import io
 import math
 from pathlib import Path
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 
 from fastcem.errors import InputError
 from fastcem.runs.folder import CONFIG, METRICS, read_json, write_whole
+from fastcem.runs.metrics import read_metrics
 from fastcem.sweeps.design import Design
 from fastcem.sweeps.statistics import bootstrap_mean, carried_forward
 from fastcem.tools.output import output_path
@@ -58,12 +58,9 @@ def _series_in(folder: Path, name: str) -> list[Series]:
 
 
 def _curve(folder: Path) -> NDArray[np.float64]:
-    try:
-        with (folder / METRICS).open(encoding="utf-8-sig", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if row["reward_bound"]]  # a running run's last may be cut
-        return np.array([[float(row[name]) for row in rows] for name in ("env_steps", "reward_mean")])
-    except (OSError, KeyError, ValueError, csv.Error) as error:
-        raise InputError(f"{str(folder / METRICS)!r} is missing, or is not the CSV that a run writes.") from error
+    names = ("env_steps", "reward_mean")
+    rows = read_metrics(folder, names)
+    return np.array([[float(row[name] or "nan") for row in rows] for name in names])
 
 
 @matplotlib.rc_context({"text.parse_math": False})

@@ -16,6 +16,7 @@ from torch import nn
 
 from fastcem.config import checked
 from fastcem.envs.lookup import find_spec_of
+from fastcem.envs.task import DEFAULT_TIME_LIMIT
 from fastcem.errors import InputError
 from fastcem.policy import Policy
 from fastcem.runs.checkpoint import Checkpoint
@@ -60,7 +61,10 @@ def film(
     with closing(env):
         if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ["rgb_array"]):
             raise InputError('To be filmed, the environment must have render_mode="rgb_array".')
-        frames = _frames(env, policy, range(seed, seed + episodes), config.max_episode_steps or 0)
+        time_limit = config.max_episode_steps or max(
+            int(checkpoint.contents["counts"].get("room", 0)), DEFAULT_TIME_LIMIT
+        )
+        frames = _frames(env, policy, range(seed, seed + episodes), time_limit)
         write_whole(path, (_as_mp4 if is_mp4 else _as_gif)(frames, env.metadata.get("render_fps") or 30))
     return path
 

@@ -1,6 +1,7 @@
 """How kernels and their helpers are compiled and cached."""
 
 import hashlib
+import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba.core import caching, event, serialize
 from numba.extending import overload
 
 from fastcem import buffer, xp
@@ -56,7 +57,27 @@ def kernel(function: Callable[..., Any], variant: object) -> Any:
     # If neither the package's folder nor the user's cache is writable, each process compiles.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
+        dispatcher._cache._cache_file.__class__ = _CheckedCacheFile
     return dispatcher
+
+
+class _CheckedCacheFile(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Counts a damaged file as a miss. Numba's own would run its machine code."""
+
+    def save(self, key: Any, data: Any) -> None:
+        code = serialize.dumps(data)
+        with suppress(OSError):  # on a full disk, the kernel still runs
+            super().save(key, (hashlib.sha256(code).digest(), code))
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):
+            digest, code = super().load(key)
+            return pickle.loads(code) if hashlib.sha256(code).digest() == digest else None
+
+    def _load_index(self) -> Any:
+        with suppress(Exception):
+            return super()._load_index()
+        return {}
 
 
 @contextmanager

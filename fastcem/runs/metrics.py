@@ -1,0 +1,68 @@
+"""Reads `metrics.csv` by its columns' names, since pandas or a spreadsheet may have saved it again."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from fastcem.errors import InputError
+from fastcem.runs.folder import METRICS
+from fastcem.runs.logs import Row
+
+_WHOLE = ("iteration", "env_steps", "elites")
+
+
+def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
+    """The rows in order, with the needed cells as a run writes them. A last row that is cut short is left out."""
+    path = folder / METRICS
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        delimiter = max(",;\t", key=text.partition("\n")[0].count)
+        header, *lines = [cells for cells in csv.reader(io.StringIO(text), delimiter=delimiter) if any(cells)]
+    except (OSError, ValueError, csv.Error) as error:
+        raise InputError(f"{str(path)!r} is missing, or is not a CSV file in UTF-8 with a header.") from error
+    names, needed = [name.strip() for name in header], ["iteration", *needed]
+    if missing := [name for name in needed if names.count(name) != 1]:
+        raise InputError(f"{str(path)!r} needs one column named {missing[0]}. Restore it, or move the file away.")
+    rows = []
+    for number, cells in enumerate(lines, 2):
+        # pandas writes its index with no name, and reads that back as "Unnamed: 0".
+        row = {
+            name: cell
+            for name, cell in zip(names, cells, strict=False)
+            if name.partition(":")[0] not in ("", "Unnamed")
+        }
+        try:
+            if len(cells) > len(names) or not row.keys() >= {*needed}:  # later rows lack any added columns
+                raise ValueError(f"it has {len(cells)} cells under {len(names)} names")
+            rows.append(row | {name: _number(name, row[name], delimiter) for name in needed})
+        except ValueError as error:
+            if cells is not lines[-1] or text.endswith("\n"):
+                raise InputError(f"Row {number} of {str(path)!r} cannot be read: {error}.") from error
+    return sorted(rows, key=lambda row: int(row["iteration"]))
+
+
+def _number(name: str, cell: str, delimiter: str) -> str:
+    text = cell.strip() if delimiter == "," else cell.strip().replace(",", ".")  # semicolons go with decimal commas
+    if not text and name not in _WHOLE:
+        return text
+    try:
+        number = float(text)
+    except ValueError:
+        raise ValueError(f"its {name} is {cell!r}, not a number") from None
+    if name in _WHOLE and not number.is_integer():
+        raise ValueError(f"its {name} is {cell!r}, not a whole number")
+    return f"{number:.0f}" if name in _WHOLE else text
+
+
+def metrics_up_to(folder: Path, iteration: int) -> str:
+    """The header, and the rows so far without any that a killed run wrote after its checkpoint.
+
+    Columns that someone has added are kept, after the run's own.
+    """
+    rows = read_metrics(folder, Row._fields) if iteration and (folder / METRICS).exists() else []
+    names = list(dict.fromkeys([*Row._fields, *(rows[0] if rows else [])]))
+    writer = csv.DictWriter(text := io.StringIO(), names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(row for row in rows if int(row["iteration"]) <= iteration)
+    return text.getvalue()
