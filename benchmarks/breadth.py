@@ -4,6 +4,7 @@ import itertools
 import tempfile
 import time
 import timeit
+from contextlib import ExitStack
 from dataclasses import replace
 from statistics import median
 from typing import Any, Literal
@@ -17,7 +18,9 @@ from benchmarks.measure import Fastcem
 from benchmarks.report import describe_machine
 from benchmarks.scoring import TARGETS
 from fastcem import Config, Trainer
-from fastcem.runs.recorder import RunRecorder
+from fastcem.runs.curves import Curves
+from fastcem.runs.display import Display
+from fastcem.runs.writer import RunWriter
 from fastcem.tools.bench import measure_speed
 
 CLASSIC = ["CartPole-v1", *list(TARGETS)[:4]]
@@ -81,16 +84,22 @@ def batches() -> None:
 
 
 def _share_of_recording(episodes: int) -> float:
-    seconds, log = [], RunRecorder.log
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(Config(episodes=episodes, target_return=np.inf, max_seconds=5, run_dir=folder, quiet=True))
+        seconds: list[float] = []
 
-    def timed(*arguments: Any) -> None:
-        began = time.perf_counter()
-        log(*arguments)
-        seconds.append(time.perf_counter() - began)
+        def timed(listen: Any) -> Any:
+            def listen_timed(*arguments: Any) -> None:
+                began = time.perf_counter()
+                listen(*arguments)
+                seconds.append(time.perf_counter() - began)
 
-    with tempfile.TemporaryDirectory() as folder, patch.object(RunRecorder, "log", timed):
-        config = Config(episodes=episodes, target_return=np.inf, max_seconds=5, run_dir=folder, quiet=True)
-        summary = Trainer(config).run()
+            return listen_timed
+
+        with ExitStack() as patches:
+            for listener in (RunWriter, Curves, Display):
+                patches.enter_context(patch.object(listener, "on_iteration", timed(listener.on_iteration)))
+            summary = trainer.run()
     return sum(seconds) / summary.train_seconds
 
 

@@ -9,10 +9,10 @@ from fastcem.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from fastcem.envs.custom import register
-    from fastcem.policy import Policy
+    from fastcem.policy.policy import Policy
     from fastcem.runs.checkpoint import load_policy
     from fastcem.runs.summary import Summary
-    from fastcem.streams import normal, uniform
+    from fastcem.tracing.streams import normal, uniform
     from fastcem.trainer import Trainer
 
 __version__ = "0.1.0"
@@ -38,13 +38,13 @@ __all__ = [
 
 # These need torch, which takes a second to import, so they load on first use.
 _LAZY = {
-    "Policy": "fastcem.policy",
+    "Policy": "fastcem.policy.policy",
     "Summary": "fastcem.runs.summary",
     "Trainer": "fastcem.trainer",
     "load_policy": "fastcem.runs.checkpoint",
-    "normal": "fastcem.streams",
+    "normal": "fastcem.tracing.streams",
     "register": "fastcem.envs.custom",
-    "uniform": "fastcem.streams",
+    "uniform": "fastcem.tracing.streams",
 }
 
 

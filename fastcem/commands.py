@@ -81,7 +81,7 @@ def plot(
         run_dirs: The folders of runs or sweeps.
         output: A .png, .svg or .pdf file. (default: curves.png in the first folder)
     """
-    from fastcem.tools.plot import plot_folders
+    from fastcem.sweeps.plot import plot_folders
 
     return plot_folders([run_dirs] if isinstance(run_dirs, str | Path) else list(run_dirs), output)
 

@@ -1,17 +1,16 @@
 """The settings of a run. One dataclass gives the flags, their help, the checks and `config.json`."""
 
-import json
 import math
-import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
-from os import PathLike
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar
 
 from tyro.conf import FlagConversionOff, arg
 
+from fastcem import checks
+from fastcem.checks import one_of, real, truth, whole
 from fastcem.errors import InputError
 from fastcem.presets import Method, PresetName, StopOn
 
@@ -24,104 +23,99 @@ Folder = Annotated[Path | str | None, arg(metavar="DIR", help_behavior_hint="")]
 
 DEFAULT_ENV_ID = "CartPole-v1"
 DEFAULT_MAX_ITERATIONS = 1000
-MAX_LEARNING_RATE = 1000
-BUDGETS = ("max_iterations", "total_timesteps", "max_seconds")
-OF_THE_PROCESS = ("device", "threads", "num_envs", "run_dir", "resume", "profile", "quiet")
+_INT64 = 2**63 - 1
 
-_WHOLE_NUMBERS = {
-    "episodes": (1, 2**31 - 1),
-    "group_size": (0, 2**31 - 1),
-    "seed": (0, 2**63 - 1),
-    "seeds": (1, 10**6),
-    "num_envs": (1, 2**31 - 1),
-    "threads": (1, 1024),
-    "eval_every": (1, 2**63 - 1),
-    "eval_episodes": (100, 2**31 - 1),
-    "max_iterations": (1, 2**63 - 1),
-    "total_timesteps": (1, 2**63 - 1),
-    "max_episode_steps": (1, 2**31 - 1),
-}
-_REAL_NUMBERS: dict[str, tuple[Callable[[float], bool], str]] = {
-    "percentile": (lambda x: 0 <= x <= 100, "a number from 0 to 100"),
-    "gamma": (lambda x: 0 < x <= 1, "above 0 and at most 1"),
-    "learning_rate": (lambda x: 0 < x <= MAX_LEARNING_RATE, f"above 0 and at most {MAX_LEARNING_RATE}"),
-    "noise": (lambda x: 0.001 <= x <= 1000, "a number from 0.001 to 1000"),
-    "target_return": (lambda x: x > -math.inf, "a number, or inf to never stop"),
-    "max_seconds": (lambda x: 0 < x < math.inf, "a finite number above 0"),
-}
-_CHOICES = {"backend": get_args(BackendName), "preset": get_args(PresetName), "stop_on": get_args(StopOn)}
+
+class Scope(Enum):
+    """What a setting decides. Only those of LEARNING cannot change when a run resumes."""
+
+    LEARNING = auto()
+    STOPPING = auto()
+    BUDGET = auto()
+    BACKEND = auto()
+    MACHINE = auto()
+    OUTPUT = auto()  # and these are not saved
+
+
+def setting(check: checks.Check, scope: Scope = Scope.LEARNING, default: Any = None) -> Any:
+    return field(default=default, metadata={"check": check, "scope": scope})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """Train a policy with the cross-entropy method. `fastcem envs` shows each environment's preset."""
+    """Train a policy with the cross-entropy method. `fastcem envs` shows the flags that each preset sets."""
 
-    env_id: IfGiven[str] = None
+    env_id: IfGiven[str] = setting(checks.env_id)
     """Gymnasium id, or module:Id to import a module first. (default: CartPole-v1)"""
-    env_kwargs: Annotated[Any, arg(constructor=str | None, metavar="JSON", help_behavior_hint="")] = None
+    env_kwargs: Annotated[Any, arg(constructor=str | None, metavar="JSON", help_behavior_hint="")] = setting(
+        checks.json_object
+    )
     """Options for the environment, as in '{"is_slippery": false}'."""
-    device: IfGiven[str] = None
+    device: IfGiven[str] = setting(checks.device, Scope.MACHINE)
     """cpu, cuda, cuda:N, mps, or auto for a GPU if there is one. (default: cpu)"""
-    backend: IfGiven[BackendName] = None
+    backend: IfGiven[BackendName] = setting(one_of(BackendName), Scope.BACKEND)
     """What plays the episodes. auto takes the fastest that plays the very same task. (default: auto)"""
-    preset: IfGiven[PresetName] = None
+    preset: IfGiven[PresetName] = setting(one_of(PresetName))
     """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
 
-    episodes: IfGiven[int] = None
+    episodes: IfGiven[int] = setting(whole(1))
     """Episodes in a batch. (default: the preset's: 32 for CartPole, 128 if it has none, more on a GPU)"""
-    percentile: IfGiven[float] = None
+    percentile: IfGiven[float] = setting(real(lambda x: 0 <= x <= 100, "a number from 0 to 100"))
     """Episodes whose return reaches this percentile of their group are the elites. (default: the preset's, or 70)"""
-    group_size: IfGiven[int] = None
+    group_size: IfGiven[int] = setting(whole(0))
     """Episodes that share a start and the environment's luck, ranked apart; 0 for no groups. (default: the preset's)"""
-    gamma: IfGiven[float] = None
+    gamma: IfGiven[float] = setting(real(lambda x: 0 < x <= 1, "above 0 and at most 1"))
     """Discount of the score that is ranked. Reported returns are never discounted. (default: the preset's, or 1)"""
-    hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = None
+    hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = setting(
+        checks.widths
+    )
     """Width of each hidden layer, as in --hidden 64 64. (default: the preset's, or 128)"""
-    learning_rate: IfGiven[float] = None
+    learning_rate: IfGiven[float] = setting(real(lambda x: 0 < x <= 1000, "above 0 and at most 1000"))
     """Adam's step size. (default: the preset's, or 0.01)"""
-    noise: IfGiven[float] = None
-    """Standard deviation of continuous actions, in half ranges. (default: the preset's, or 0.5)"""
-    normalize: FlagConversionOff[IfGiven[bool]] = None
+    noise: IfGiven[float] = setting(real(lambda x: 0.001 <= x <= 1000, "a number from 0.001 to 1000"))
+    """Standard deviation of continuous actions, as a share of half their range. (default: the preset's, or 0.5)"""
+    normalize: FlagConversionOff[IfGiven[bool]] = setting(truth)
     """Whether to scale observations by their running mean and spread. (default: the preset's, or True)"""
-    seed: IfGiven[int] = None
+    seed: IfGiven[int] = setting(whole(0, _INT64))
     """Equal seeds give equal runs. (default: 0)"""
 
-    target_return: IfGiven[float] = None
+    target_return: IfGiven[float] = setting(
+        real(lambda x: x > -math.inf, "a number, or inf to never stop"), Scope.STOPPING
+    )
     """Stop at this return; inf never stops. (default: the preset's, else the environment's threshold)"""
-    stop_on: IfGiven[StopOn] = None
+    stop_on: IfGiven[StopOn] = setting(one_of(StopOn), Scope.STOPPING)
     """What must reach the target: an evaluation, or a batch's mean. (default: eval)"""
-    eval_every: IfGiven[int] = None
+    eval_every: IfGiven[int] = setting(whole(1, _INT64), Scope.STOPPING)
     """Iterations between evaluations. (default: when it looks solved, and for under a tenth of the steps)"""
-    eval_episodes: IfGiven[int] = None
+    eval_episodes: IfGiven[int] = setting(whole(100))
     """Greedy episodes in an evaluation, at least 100. (default: the preset's, or 128)"""
 
-    max_iterations: IfGiven[int] = None
+    max_iterations: IfGiven[int] = setting(whole(1, _INT64), Scope.BUDGET)
     """Budget in iterations. (default: 1000 if no other budget is given)"""
-    total_timesteps: IfGiven[int] = None
+    total_timesteps: IfGiven[int] = setting(whole(1, _INT64), Scope.BUDGET)
     """Budget in environment steps. The batch that passes it is finished."""
-    max_seconds: IfGiven[float] = None
+    max_seconds: IfGiven[float] = setting(real(lambda x: 0 < x < math.inf, "a finite number above 0"), Scope.BUDGET)
     """Budget in seconds of training. The batch that passes it is finished."""
-    max_episode_steps: IfGiven[int] = None
+    max_episode_steps: IfGiven[int] = setting(whole(1))
     """Time limit of an episode. Changing it drops the default target. (default: the environment's own end)"""
 
-    num_envs: IfGiven[int] = None
+    num_envs: IfGiven[int] = setting(whole(1), Scope.MACHINE)
     """Most copies of the environment to step at once; a setting of speed. (default: by back end)"""
-    threads: IfGiven[int] = None
+    threads: IfGiven[int] = setting(whole(1, 1024), Scope.MACHINE)
     """CPU threads, or processes for a Gymnasium environment; a setting of speed. (default: one for each core)"""
-    run_dir: Folder = None
+    run_dir: Folder = setting(checks.folder, Scope.OUTPUT)
     """Folder for the logs and the policy. (default: a new one under runs/)"""
-    resume: Folder = None
+    resume: Folder = setting(checks.folder, Scope.OUTPUT)
     """Go on with the run in this folder, with its saved settings."""
-    profile: bool = False
+    profile: bool = setting(truth, Scope.OUTPUT, False)
     """Report time by phase, idle lanes and peak memory, and write a torch.profiler trace."""
-    quiet: bool = False
+    quiet: bool = setting(truth, Scope.OUTPUT, False)
     """Print nothing but errors."""
 
     def __post_init__(self) -> None:
-        for field in fields(Config):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                object.__setattr__(self, field.name, checked(field.name, value))
+        for each in fields(Config):
+            if (value := getattr(self, each.name)) is not None or each.default is not None:
+                object.__setattr__(self, each.name, checked(each.name, value))
         if self.group_size == 1:
             raise InputError("--group-size must be 2 or more, since one episode cannot be ranked, or 0 for no groups.")
         if self.group_size and self.episodes and self.episodes % self.group_size:
@@ -138,9 +132,13 @@ class Config:
     def options(self) -> dict[str, Any]:
         return self.env_kwargs or {}
 
+    @property
+    def saved(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in names_in(Scope.OUTPUT)}
+
     def method(self, preset: Method) -> Method:
         """The preset, overridden by the settings that are given."""
-        given: dict[str, Any] = {field.name: getattr(self, field.name, None) for field in fields(Method)}
+        given: dict[str, Any] = {each.name: getattr(self, each.name, None) for each in fields(Method)}
         return replace(preset, **{name: x for name, x in given.items() if x is not None})
 
     @property
@@ -162,54 +160,16 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def checked(name: str, value: Any) -> Any:
-    """The value as a plain Python one, since NumPy's numbers cannot be saved."""
-
-    def refuse(requirement: str) -> NoReturn:
-        raise InputError(f"{flag(name)} must be {requirement}, not {value!r}.")
-
-    if name in _WHOLE_NUMBERS:
-        low, high = _WHOLE_NUMBERS[name]
-        if not _is_whole(value) or value < low:
-            refuse(f"a whole number, {low} or more")
-        return int(value) if value <= high else refuse(f"at most {high}")
-    if name == "target_return" and value == "inf":  # as config.json has it
-        return math.inf
-    if name in _REAL_NUMBERS:
-        accepts, requirement = _REAL_NUMBERS[name]
-        return float(value) if _is_number(value) and accepts(value) else refuse(requirement)
-    if name in _CHOICES:
-        return value if value in _CHOICES[name] else refuse(f"one of {', '.join(_CHOICES[name])}")
-    match name:
-        case "hidden":
-            widths = tuple(value) if hasattr(value, "__iter__") else (value,)
-            if not widths or not all(_is_whole(width) and 0 < width < 2**31 for width in widths):
-                refuse("one or more whole numbers above 0")
-            return tuple(int(width) for width in widths)
-        case "device":
-            known = re.fullmatch(r"cpu|mps|auto|cuda(:(0|[1-9][0-9]?))?", str(value))
-            return str(value) if known else refuse("cpu, cuda, cuda:N, mps or auto")
-        case "run_dir" | "resume":
-            is_path = isinstance(value, str | PathLike) and str(value) and "\0" not in str(value)
-            return Path(value) if is_path else refuse("the path of a folder")
-        case "quiet" | "profile" | "normalize":
-            return bool(value) if value in (True, False) else refuse("True or False")
-        case "env_id":
-            return value.strip() if isinstance(value, str) and value.strip() else refuse("a Gymnasium id")
-        case "env_kwargs":
-            try:
-                options = json.loads(value if isinstance(value, str) else json.dumps(value))
-                json.dumps(options, allow_nan=False)
-            except (TypeError, ValueError):
-                options = None
-            wanted = """a JSON object such as '{"is_slippery": false}', with its double quotes kept from the shell"""
-            return options if isinstance(options, dict) else refuse(wanted)
-    return value
+def names_in(*scopes: Scope) -> list[str]:
+    return [each.name for each in fields(Config) if each.metadata["scope"] in scopes]
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
+def checked(name: str, value: Any, check: checks.Check | None = None) -> Any:
+    """By `check`, or else as the setting of that name."""
+    try:
+        return (check or Config.__dataclass_fields__[name].metadata["check"])(value)
+    except ValueError as requirement:
+        raise InputError(f"{flag(name)} must be {requirement}, not {value!r}.") from None
 
 
-def _is_whole(value: Any) -> bool:
-    return _is_number(value) and (isinstance(value, Integral) or float(value).is_integer())
+SWEPT = [name for name in names_in(Scope.LEARNING, Scope.STOPPING, Scope.BUDGET, Scope.BACKEND) if name != "seed"]

@@ -7,10 +7,15 @@ from typing import Literal
 PresetName = Literal["default", "tutorial"]
 StopOn = Literal["eval", "batch"]
 
+WIDEST_RANGE = 1e30  # of an action; wider bounds, such as the largest float32, mean "any number"
+
 
 @dataclass(frozen=True)
 class Method:
-    """All that decides what is learned, with values for an unknown environment. `Config` overrides them."""
+    """All that decides what is learned, with values for an unknown environment. `Config` overrides them.
+
+    A run that was saved before a field existed gets its default, so that must be the earlier behaviour.
+    """
 
     episodes: int = 128
     percentile: float = 70.0
@@ -20,7 +25,7 @@ class Method:
     learning_rate: float = 0.01
     noise: float = 0.5
     normalize: bool = True
-    always_hold: bool = False  # actions, and not only while all returns tie
+    always_sticky: bool = False  # whether actions tend to repeat even while returns differ
     target_return: float | None = None
     stop_on: StopOn = "eval"
     eval_episodes: int = 128
@@ -28,6 +33,7 @@ class Method:
     proof_episodes: int = 0
     # Whether an episode that ties with the worst of its group can be elite.
     keep_worst: bool = False
+    widest_range: float = WIDEST_RANGE
 
     def final_episodes(self, *, solved: bool) -> int:
         return max(self.eval_episodes, self.proof_episodes * solved)
@@ -41,7 +47,7 @@ BY_ENVIRONMENT = {
     "Acrobot-v1": Method(episodes=512, target_return=-80, proof_episodes=1024),
     "MountainCar-v0": Method(episodes=512, learning_rate=0.02, target_return=-105, proof_episodes=1024),
     "MountainCarContinuous-v0": Method(
-        episodes=256, learning_rate=0.003, noise=0.2, always_hold=True, target_return=95, proof_episodes=2048
+        episodes=256, learning_rate=0.003, noise=0.2, always_sticky=True, target_return=95, proof_episodes=2048
     ),
     "Pendulum-v1": Method(
         episodes=512, learning_rate=0.02, hidden=(32, 32), noise=1, target_return=-160, proof_episodes=4096

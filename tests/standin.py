@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from fastcem import backends
+from fastcem.backends import choice as backends
 
 # These give the host a value, or a tensor whose size depends on values.
 WAITING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "__format__", "equal"}

@@ -9,8 +9,9 @@ import torch
 from torch.distributions import Categorical, Normal
 
 from fastcem import Config, Trainer, load_policy
-from fastcem.collect import Request
-from fastcem.plan import make_plan
+from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.episodes.interfaces import Request
+from fastcem.runs.plan import make_plan
 
 ROOT = Path(__file__).parent.parent
 
@@ -23,13 +24,17 @@ def plan_for(env=None, **settings):
     return make_plan(Config(**settings), env)
 
 
-def play(plan, weights=None, seeds=(0,), first_serial=0, holding=0, **options):
+def new_buffer(plan, runs, episodes):
+    return EpisodeBuffer.empty(plan.backend.collector.layout, runs, episodes, plan.backend.device)
+
+
+def play(plan, weights=None, seeds=(0,), first_serial=0, sticky=0, **options):
     """One batch for each seed, from new networks unless weights are given."""
     seeds = torch.tensor(seeds)
-    weights = plan.agent.network.initial_weights(seeds) if weights is None else weights
+    weights = plan.agent.model.initial_weights(seeds) if weights is None else weights
     weights, seeds = weights.to(plan.backend.device), seeds.to(plan.backend.device)
-    buffer = plan.new_buffer(len(seeds), plan.method.episodes)
-    plan.backend.collector.play(Request(weights, seeds, 0 * seeds + holding, first_serial, **options), buffer)
+    buffer = new_buffer(plan, len(seeds), plan.method.episodes)
+    plan.backend.collector.play(Request(weights, seeds, 0 * seeds + sticky, first_serial, **options), buffer)
     return weights, buffer
 
 
@@ -38,13 +43,13 @@ def all_pairs(buffer, run=0):
 
 
 def constant_policy(plan, outputs):
-    weights = torch.zeros(1, plan.agent.network.weight_count)
-    plan.agent.network.layers(weights[0])[-1][1].copy_(torch.tensor(outputs))
+    weights = torch.zeros(1, plan.agent.model.weight_count)
+    plan.agent.model.layers(weights[0])[-1][1].copy_(torch.tensor(outputs))
     return weights
 
 
 def layers_of(policy):
-    return policy.agent.network.layers(policy.weights)
+    return policy.agent.model.layers(policy.weights)
 
 
 def as_module(layers):
@@ -64,7 +69,7 @@ def flat(module, pick):
 
 def autograd_reference(agent, weights, observations, actions):
     """The summed cross-entropy and its gradient, in float64, from torch's own distributions."""
-    module, head = as_module(agent.network.layers(weights)).double(), agent.head
+    module, head = as_module(agent.model.layers(weights)).double(), agent.head
     if agent.features.indexed:
         observations = torch.nn.functional.one_hot(observations[:, 0].long(), agent.features.inputs)
     outputs = module(observations.double())
@@ -79,12 +84,17 @@ def autograd_reference(agent, weights, observations, actions):
 
 
 def assert_right_gradient(plan, weights, buffer):
+    """The shortcut at the weights that played, and the general loss at others."""
     elite = torch.arange(buffer.lengths.shape[1], device=weights.device)[None] % 3 != 1
-    pairs = (tensor.cpu() for tensor in buffer.pairs(0, elite[0]))
-    expected_loss, expected = autograd_reference(plan.agent, weights[0].cpu(), *pairs)
-    loss, gradient = plan.backend.cross_entropy(weights, buffer, elite)
-    assert float(loss) == pytest.approx(expected_loss, rel=2e-5, abs=1e-4)
-    torch.testing.assert_close(gradient[0].cpu().double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-5)
+    pairs = [tensor.cpu() for tensor in buffer.pairs(0, elite[0])]
+    moved = weights + 0.05 * torch.randn(weights.shape, generator=torch.Generator().manual_seed(0)).to(weights.device)
+    for cross_entropy, at in ((plan.backend.recorded_cross_entropy, weights), (plan.backend.cross_entropy, moved)):
+        expected_loss, expected = autograd_reference(plan.agent, at[0].cpu(), *pairs)
+        loss, gradient = cross_entropy(at, buffer, elite)
+        assert float(loss) == pytest.approx(expected_loss, rel=2e-5, abs=1e-4)
+        torch.testing.assert_close(
+            gradient[0].cpu().double(), expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-5
+        )
 
 
 def read_metrics(folder):

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 
-from fastcem.adam import Adam
+from fastcem.method.adam import Adam
 from tests.standin import StandIn
 
 

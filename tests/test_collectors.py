@@ -9,7 +9,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from fastcem import Config, Trainer
-from fastcem.streams import HOLD
+from fastcem.tracing.streams import STICKY
 from tests.support import all_pairs, assert_right_gradient, constant_policy, plan_for, play, train
 
 BY_NAME = ["fused", "torch", "gymnasium"]
@@ -43,7 +43,7 @@ def test_the_time_limit_ends_episodes_and_nothing_else_is_stored(way, limit):
         assert iteration.returns.tolist() == iteration.episodes.lengths.tolist() == [limit] * 70
         starts = torch.stack([episode.observations[0] for episode in iteration.episodes])
         assert starts.abs().max() <= 0.05 and len(starts.unique(dim=0)) == 70
-    assert trainer.stack.progress.env_steps == 3 * 70 * limit
+    assert trainer.state.progress.env_steps == 3 * 70 * limit
 
 
 @every_collector
@@ -112,7 +112,7 @@ def test_action_frequencies_follow_the_softmax(way):
 def test_huge_logits_give_valid_actions_and_a_finite_loss(way, logits):
     plan = plan_for(episodes=8, **settings_for(way, "MountainCar-v0", limit=5))
     weights, buffer = play(plan, constant_policy(plan, logits))
-    loss, gradient = plan.backend.cross_entropy(weights, buffer, buffer.lengths > 0)
+    loss, gradient = plan.backend.recorded_cross_entropy(weights, buffer, buffer.lengths > 0)
     assert all_pairs(buffer)[1].unique().tolist() == [np.argmax(logits)]
     assert float(loss) == pytest.approx(0, abs=1e-5) and gradient.abs().max() < 1e-6
 
@@ -161,7 +161,7 @@ def test_a_group_shares_its_start_and_luck_but_not_its_actions(way):
 @pytest.mark.parametrize("way", BY_NAME)
 def test_holding_keeps_a_draw_for_1_to_128_steps(way):
     plan = plan_for(episodes=96, **settings_for(way, "Pendulum-v1", 32, 130))
-    actions = all_pairs(play(plan, constant_policy(plan, [0]), holding=HOLD)[1])[1].view(96, 130)
+    actions = all_pairs(play(plan, constant_policy(plan, [0]), sticky=STICKY)[1])[1].view(96, 130)
     assert set((actions == actions[:, :1]).sum(1).tolist()) == {2**power for power in range(8)}
 
 
@@ -170,10 +170,10 @@ def test_a_run_in_a_stack_is_the_run_alone(way):
     plan = plan_for(backend=way, episodes=40)
     weights, stack = play(plan, seeds=(5, 6, 7))
     elite = stack.lengths > torch.tensor([[20], [1000], [15]])
-    losses, gradients = plan.backend.cross_entropy(weights, stack, elite)
+    losses, gradients = plan.backend.recorded_cross_entropy(weights, stack, elite)
     assert losses[1] == 0 and not gradients[1].any()
     for run, seed in enumerate((5, 6, 7)):
         own_weights, alone = play(plan, seeds=(seed,))
-        loss, gradient = plan.backend.cross_entropy(own_weights, alone, elite[[run]])
+        loss, gradient = plan.backend.recorded_cross_entropy(own_weights, alone, elite[[run]])
         assert all(map(torch.equal, all_pairs(stack, run), all_pairs(alone)))
         assert losses[run] == loss and torch.equal(gradients[run], gradient[0])

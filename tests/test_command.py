@@ -59,7 +59,7 @@ def test_output_survives_a_cp1252_console():
     assert python("-m", "fastcem.train", "--help", PYTHONIOENCODING="cp1252").returncode == 0
     process = python("-m", "fastcem.train", "--run-dir", "実験 é", PYTHONIOENCODING="cp1252")
     assert (process.returncode, process.stderr) == (0, "")
-    assert load_policy("実験 é").agent.network.sizes == (4, 128, 2)
+    assert load_policy("実験 é").agent.model.sizes == (4, 128, 2)
 
 
 @posix_only
@@ -99,7 +99,7 @@ def test_ctrl_c_even_twice_saves_the_run_and_exits_130(episodes, name):
     summary = json.loads(Path("run/summary.json").read_bytes())
     assert (process.returncode, summary["stop_reason"]) == (130, "interrupted")
     assert summary["iterations"] - len(read_metrics(Path("run"))) in (0, 1)
-    assert load_policy("run").agent.network.sizes == (4, 128, 2)
+    assert load_policy("run").agent.model.sizes == (4, 128, 2)
 
 
 @posix_only

@@ -10,7 +10,7 @@ import torch
 from fastcem import Config, InputError, xp
 from fastcem.envs import lookup
 from fastcem.envs.lookup import find_task
-from fastcem.streams import uniform
+from fastcem.tracing.streams import uniform
 from tests.support import all_pairs, plan_for, play
 
 # For each part of the state: a range that takes in its edges, and values at them.

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from fastcem.elites import Percentiles
-from fastcem.elites import select_elites as select
+from fastcem.method.elites import Percentiles
+from fastcem.method.elites import select_elites as select
 
 
 def select_elites(returns, percentile, group_size=None, **options):

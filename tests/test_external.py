@@ -89,17 +89,17 @@ def test_an_unsupported_space_names_the_mend(observations, actions, mend):
 def test_normalisation_is_torchs_on_scaled_inputs():
     trainer = Trainer(Config(env_id="MountainCarContinuous-v0", hidden=[7], episodes=16, max_episode_steps=50))
     trainer.step()
-    before, iteration = trainer.stack, trainer.step()
+    before, iteration = trainer.state, trainer.step()
     observations, actions = iteration.episodes.pairs(iteration.elite)
     inputs, weights = (
-        (observations - before.scaling.mean) * before.scaling.scale,
+        (observations - before.normalization.mean) * before.normalization.scale,
         before.adam.weights[0].clone().requires_grad_(),
     )
     assert inputs.std(0).min() > 0.3 and inputs.abs().max() < 20
     (
-        trainer.plan.agent.head.summed_loss(trainer.plan.agent.network.function(weights)(inputs), actions) / len(inputs)
+        trainer.plan.agent.head.summed_loss(trainer.plan.agent.model.function(weights)(inputs), actions) / len(inputs)
     ).backward()
-    torch.testing.assert_close(trainer.stack.adam.mean[0], 0.1 * weights.grad, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(trainer.state.adam.mean[0], 0.1 * weights.grad, rtol=1e-3, atol=1e-5)
 
 
 def test_an_endless_environment_is_cut_off_and_one_that_cannot_replay_is_ranked_whole(capsys):
@@ -272,7 +272,7 @@ def test_a_users_module_is_trained_saved_and_left_unchanged(observations, action
     assert max(env.miss(case, policy.act(observation)) for case, observation in enumerate(env.shown)) < 0.25
     assert module.training and torch.equal(module[0].weight, own_module(*sizes)[0].weight)
     assert fastcem.evaluate(folder, env=make, module=module).mean_return > -0.5
-    for wrong, cause in [(None, "Pass one of the same class"), (torch.nn.Linear(*sizes), "do not fit")]:
+    for wrong, cause in [(None, "Pass one of the same class"), (torch.nn.Linear(*sizes), "not like")]:
         with pytest.raises(InputError, match=cause):
             load_policy(folder, module=wrong)
 

@@ -54,7 +54,7 @@ def test_a_git_url_trains_even_with_nowhere_to_cache(source, tmp_path):
 
     # A file in the way stops even the superuser from making a folder.
     blocker = tmp_path / "blocker"
-    for path in (blocker, site / "fastcem" / "kernels" / "cpu" / "__pycache__"):
+    for path in (blocker, site / "fastcem" / "backends" / "cpu" / "__pycache__"):
         path.touch()
     assert "Compiling kernels" in train_from(site, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))
     assert not list(site.rglob("*.nbi"))

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from fastcem import Config, Trainer
-from fastcem.kernels.cpu import maths
-from fastcem.kernels.cpu.vector import LANES, load, store
-from fastcem.streams import HOLD
-from fastcem.xp import cos, exp, floor, log, sin, sqrt
+from fastcem.backends.cpu import maths
+from fastcem.backends.cpu.vector import LANES, load, store
+from fastcem.tracing.streams import STICKY
+from fastcem.tracing.xp import cos, exp, floor, log, sin, sqrt
 from tests.support import ROOT, all_pairs, assert_right_gradient, plan_for, play, python
 
 
@@ -30,8 +30,8 @@ def test_kernels_match_torch(env_id, hidden, episodes):
         plan_for(env_id=env_id, hidden=hidden, episodes=episodes, backend=each, max_episode_steps=40)
         for each in ("fused", "torch")
     )
-    weights = 2 * fused.agent.network.initial_weights(torch.tensor([episodes]))
-    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "holding": HOLD}, {}):
+    weights = 2 * fused.agent.model.initial_weights(torch.tensor([episodes]))
+    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "sticky": STICKY}, {}):
         ours, theirs = (play(plan, weights, (9,), 10**12, **options)[1] for plan in (fused, plain))
         assert torch.equal(ours.lengths, theirs.lengths)
         tolerance = 1e-10 if fused.agent.head.choices else 1e-3  # continuous actions are float32
@@ -51,9 +51,9 @@ def test_equal_bits_at_any_threads_and_num_envs(env_id, hidden):
         )
         for _ in range(6):
             iteration = trainer.step()
-        return trainer.stack.progress, [
-            *trainer.stack.adam,
-            trainer.stack.policy,
+        return trainer.state.progress, [
+            *trainer.state.adam,
+            trainer.state.policy,
             iteration.returns,
             *iteration.episodes.pairs(iteration.elite),
         ]
@@ -105,7 +105,7 @@ def test_kernels_compiled_without_avx512(cpu, features):
         pytest.skip("needs an x86 CPU")
     chosen = "(match_torch and CartPole) or elementary"
     variables = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
-    assert python("-c", "from fastcem.kernels.cpu.vector import LANES; print(LANES)", **variables).stdout == "16\n"
+    assert python("-c", "from fastcem.backends.cpu.vector import LANES; print(LANES)", **variables).stdout == "16\n"
     tests = ROOT / "tests" / "test_kernels.py"
     process = python("-m", "pytest", "-q", tests, "-k", chosen, **variables)
     assert process.returncode == 0, process.stdout

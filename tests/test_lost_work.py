@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastcem
 from fastcem import Config, InputError, Trainer, TrainingError
-from fastcem.free_memory import left_in_containers
 from fastcem.runs.metrics import read_metrics
+from fastcem.system.free_memory import left_in_containers
 from tests.probes.cue import Cue
 from tests.support import ROOT, python, train, without_seconds
 

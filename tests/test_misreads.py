@@ -12,8 +12,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 import fastcem
 from fastcem import Config, InputError, Trainer, TrainingError, load_policy
 from fastcem.cli.parsing import parse
-from fastcem.features import Features
-from fastcem.heads import head_for
+from fastcem.policy.features import Features
+from fastcem.policy.heads import for_env, head_for
 from tests.probes.cue import Cue, bent, plain_loop
 from tests.support import plan_for, train, weights_in
 from tests.test_external import OBSERVATIONS
@@ -30,7 +30,7 @@ from tests.test_external import OBSERVATIONS
     ],
 )
 def test_only_a_types_own_limits_stand_for_no_bounds(space, expected):
-    assert head_for(space, 1).for_env(np.array([[0.5]])) == expected
+    assert for_env(head_for(space, 1), np.array([[0.5]])) == expected
 
 
 @pytest.mark.parametrize("space", OBSERVATIONS[:3] + OBSERVATIONS[4:], ids=str)

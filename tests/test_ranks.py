@@ -47,7 +47,7 @@ def test_ranks_play_one_process_batch_and_make_its_update(ranks, settings):
             float(ours[name]) == pytest.approx(float(theirs[name])) for name in ("reward_bound", "reward_mean", "loss")
         )
     states = [Checkpoint.load(folder).state for folder in ("run", alone.run_dir)]
-    torch.testing.assert_close(states[0]["mean"], states[1]["mean"], rtol=1e-4, atol=1e-7)
+    torch.testing.assert_close(states[0]["adam.mean"], states[1]["adam.mean"], rtol=1e-4, atol=1e-7)
     torch.testing.assert_close(states[0]["policy"], states[1]["policy"], rtol=0, atol=1e-4)
 
 
@@ -78,18 +78,18 @@ def test_a_killed_rank_ends_the_others_and_the_run_resumes_on_more():
 ON_CARDS = """
 import os, torch
 from torch import distributed
-from fastcem.team import Team
+from fastcem.system.ranks import Ranks
 from tests.standin import StandIn
 
-team, new_group, all_reduce = Team.join(), distributed.new_group, distributed.all_reduce
+ranks, new_group, all_reduce = Ranks.join(), distributed.new_group, distributed.all_reduce
 distributed.is_nccl_available = lambda: True
 distributed.new_group = lambda backend, timeout: print(backend, timeout.total_seconds()) or new_group()
 distributed.all_reduce = lambda flat, group=None: print("card" if group else "host") or all_reduce(flat, group=group)
 with StandIn("cuda"):
-    print(team.add_up(torch.tensor([team.rank + 1], device="cuda"))[0].item(), flush=True)
-    if team.rank == 1:
+    print(ranks.add_up(torch.tensor([ranks.rank + 1], device="cuda"))[0].item(), flush=True)
+    if ranks.rank == 1:
         os._exit(1)
-    team.add_up(torch.ones(1, device="cuda"))
+    ranks.add_up(torch.ones(1, device="cuda"))
 """
 
 

@@ -11,7 +11,8 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from fastcem import Config, InputError, Trainer
+import fastcem
+from fastcem import Config, InputError, Trainer, presets
 from fastcem.runs.checkpoint import Checkpoint
 from tests.probes.plain import Endless
 from tests.support import ROOT, python, read_metrics, train, weights_in, without_seconds
@@ -135,3 +136,28 @@ def test_format_1_resumes():
     summary = train(resume="run", max_iterations=len(earlier) + 2, target_return=np.inf)
     rows = read_metrics(summary.run_dir)
     assert rows[:-2] == earlier and float(rows[-1]["reward_mean"]) > 0.8 * float(earlier[-1]["reward_mean"])
+
+
+def test_a_format_1_sweep_resumes_with_the_method_that_it_had(monkeypatch):
+    """It has finished runs, one that is half done, and one that was never started."""
+    monkeypatch.setitem(presets.BY_ENVIRONMENT, "MountainCarContinuous-v0", presets.Method(learning_rate=0.5))
+    shutil.copytree(ROOT / "tests" / "data" / "format-1-sweep", "s")
+    assert fastcem.sweep(Config(resume="s")).summary["runs"] == 6
+    for number, weights in torch.load("s/final-weights.pt").items():  # as that release left them, unbroken
+        torch.testing.assert_close(weights_in(f"s/runs/000{number}"), weights, rtol=1e-3, atol=1e-4)
+
+
+def test_a_format_1_policy_keeps_the_scale_of_its_actions():
+    assert fastcem.load_policy(ROOT / "tests" / "data" / "format-1-wide").act([1.0]) < 10  # not near a million
+
+
+def test_a_run_keeps_its_whole_method_whatever_the_presets_become(monkeypatch):
+    settings = {"env_id": "MountainCarContinuous-v0", "episodes": 16, "max_episode_steps": 50}
+    unbroken, broken = (train(max_iterations=budget, **settings).run_dir for budget in (4, 2))
+    fastcem.sweep(Config(max_iterations=4, run_dir="s", **settings), seeds=1)
+    shutil.rmtree("s/runs")
+    monkeypatch.delitem(presets.BY_ENVIRONMENT, "MountainCarContinuous-v0")
+    train(resume=broken, max_iterations=4)
+    fastcem.sweep(Config(resume="s"))
+    assert torch.equal(weights_in(broken), weights_in(unbroken))
+    assert torch.equal(weights_in("s/runs/0000"), weights_in(unbroken))

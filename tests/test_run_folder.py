@@ -72,7 +72,7 @@ def test_a_folder_in_the_home_directory(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path / "home"))
     assert train(run_dir="~/my run", max_iterations=1).run_dir == tmp_path / "home" / "my run"
-    assert load_policy("~/my run").agent.network.sizes == (4, 128, 2)
+    assert load_policy("~/my run").agent.model.sizes == (4, 128, 2)
 
 
 def test_act_is_greedy_for_one_observation_or_a_batch():
@@ -100,7 +100,7 @@ def test_format_1_opens():
     folder = ROOT / "tests" / "data" / "format-1"
     for best in (False, True):
         policy = load_policy(folder, best=best)
-        assert policy.agent.network.sizes == (4, 8, 2)
+        assert policy.agent.model.sizes == (4, 8, 2)
         assert policy.act([[0, 0, 0.1, 1], [0, 0, -0.1, -1]]).tolist() == [1, 0]  # it pushes under the pole
 
 
@@ -114,7 +114,7 @@ class Trap:
     [
         ({"format": 1, "settings": Trap()}, "not a fastcem"),
         ({"weight": torch.zeros(1)}, "not a fastcem"),
-        ({"format": 2}, "Upgrade"),
+        ({"format": 99}, "Upgrade"),
     ],
 )
 def test_foreign_checkpoints_are_refused_and_run_nothing(tmp_path, contents, cause):

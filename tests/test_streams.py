@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from fastcem.network import Network
-from fastcem.streams import Serial, draw, open_stream, scramble
+from fastcem.policy.network import Network
+from fastcem.tracing.streams import Serial, draw, open_stream, scramble
 
 
 def test_scramble_is_splitmix64():

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import torch
 
 import fastcem
-from fastcem import Config, InputError
+from fastcem import Config, InputError, Trainer
 from fastcem.sweeps import sweep
 from fastcem.sweeps.statistics import bootstrap_mean, carried_forward, censored_median, solve_rate
 from tests.support import command, train, weights_in, without_seconds
@@ -64,26 +65,22 @@ def test_the_command_takes_alternatives_and_leaves_runs_that_other_commands_use(
             train(resume=folder, max_iterations=60)
 
 
-def test_a_failing_run_does_not_harm_the_others():
-    settings = {"env_id": "Faulty-v0", "episodes": 1, "group_size": 0, "max_iterations": 1}
-    results = fastcem.sweep(Config(**settings | {"env_id": None}), seeds=6, env_id=["Faulty-v0", "Coin-v0"])
+def test_a_failing_combination_does_not_harm_the_others():
+    config = Config(episodes=1, group_size=0, max_iterations=1)
+    results = fastcem.sweep(config, seeds=6, env_id=["Faulty-v0", "Coin-v0"])
     assert [run["stop_reason"] for run in results.runs] == ["failed"] * 6 + ["max_iterations"] * 6
     assert [each["failed"] for each in results.summary["ranking"]] == [0, 6]
 
 
-def test_one_diverging_run_leaves_its_stack(monkeypatch):
-    start = sweep.Stack.start
-
-    def with_one_doomed(*arguments):
-        stack = start(*arguments)
-        stack.learning_rates[1] = 1e37  # more than a user may ask for, so that it overflows at once
-        return stack
-
-    with monkeypatch.context() as patch:
-        patch.setattr(sweep.Stack, "start", with_one_doomed)
-        results = fastcem.sweep(seeds=3)
-    assert [run["stop_reason"] for run in results.runs] == ["solved", "failed", "solved"]
-    assert torch.equal(weights_in(results.run_dir / "runs/0002"), weights_in(train(seed=2).run_dir))
+def test_runs_that_diverge_leave_those_beside_them_as_they_would_be_alone():
+    config = Config(hidden=[8] * 16, max_iterations=4, target_return=np.inf)  # deep enough to overflow
+    results = fastcem.sweep(config, seeds=2, learning_rate=[0.01, 1000, 0.02])
+    failed = [run for run in results.runs if run["stop_reason"] == "failed"]
+    assert failed and all(run["learning_rate"] == 1000 and 0 < run["iterations"] < 4 for run in failed)
+    for run in results.runs[:2] + results.runs[4:]:
+        alone = Trainer(replace(config, seed=run["seed"], learning_rate=run["learning_rate"])).run().run_dir
+        assert torch.equal(weights_in(results.run_dir / run["run_dir"]), weights_in(alone))
+        assert without_seconds(results.run_dir / run["run_dir"]) == without_seconds(alone)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the test needs POSIX signals")

@@ -14,7 +14,7 @@ from PIL import Image
 import fastcem
 from benchmarks.scoring import TARGETS
 from fastcem import Config, InputError, load_policy
-from fastcem.evaluation import student_quantile
+from fastcem.method.evaluation import student_quantile
 from tests.probes.plain import Echo
 from tests.support import ROOT, command, python, train
 from tests.test_external import ACTIONS, OBSERVATIONS, own_module

@@ -7,33 +7,36 @@ import numpy as np
 import pytest
 import torch
 
+from examples import plain_cem
 from fastcem import Config, Trainer, TrainingError, evaluate, load_policy
 from tests.support import as_module, constant_policy, flat, layers_of, plan_for, read_metrics, train
 
 
 @pytest.mark.parametrize("hidden", [[128], [20, 9]])
-def test_iterations_match_a_plain_rendering_of_the_tutorial(backend, hidden):
+def test_iterations_match_the_plain_example(backend, hidden):
     trainer = Trainer(Config(preset="tutorial", backend=backend, hidden=hidden))
     net = as_module(layers_of(trainer.policy))
     optimizer = torch.optim.Adam(net.parameters(), lr=0.01)
     for _ in range(8):
         iteration = trainer.step()
 
-        returns = [len(episode.actions) for episode in iteration.episodes]
-        bound = np.percentile(returns, 70)
-        elites = [episode for episode, value in zip(iteration.episodes, returns, strict=True) if value >= bound]
-        observations, actions = (torch.cat(column) for column in zip(*elites, strict=True))
-        optimizer.zero_grad()
-        loss = torch.nn.CrossEntropyLoss()(net(observations), actions)
-        loss.backward()
-        optimizer.step()
+        episodes = [plain_cem.Episode(*episode, len(episode.actions)) for episode in iteration.episodes]
+        returns = [episode.total_reward for episode in episodes]
+        bound, elites = plain_cem.select(episodes)
+        loss = plain_cem.imitate(net, optimizer, elites)
 
         assert len(returns) == 16
         assert iteration.bound == pytest.approx(bound)
         assert iteration.elite.tolist() == [value >= bound for value in returns]
-        assert iteration.loss == pytest.approx(loss.item(), rel=1e-5)
-        assert trainer.stack.progress.reward_mean == np.mean(returns)
-        torch.testing.assert_close(trainer.stack.adam.weights[0], flat(net, torch.detach), rtol=0, atol=2e-5)
+        assert iteration.loss == pytest.approx(loss, rel=1e-5)
+        assert trainer.state.progress.reward_mean == np.mean(returns)
+        torch.testing.assert_close(trainer.state.adam.weights[0], flat(net, torch.detach), rtol=0, atol=2e-5)
+
+
+def test_the_plain_example_learns(capsys, monkeypatch):
+    monkeypatch.setattr(plain_cem, "TARGET", 50)
+    plain_cem.main()
+    assert 2 < capsys.readouterr().out.count("reward_mean") < 30
 
 
 def test_the_tutorial_preset_prints_each_iteration_and_stops_above_180(capsys):
@@ -60,7 +63,7 @@ def test_equal_seeds_give_equal_runs_and_others_differ(backend):
     def weights(seed):
         trainer = Trainer(Config(backend=backend, seed=seed))
         trainer.step()
-        return trainer.stack.adam.weights
+        return trainer.state.adam.weights
 
     assert torch.equal(weights(1), weights(1))
     assert not torch.equal(weights(1), weights(2**32 + 1))
@@ -90,9 +93,9 @@ def test_run_goes_on_from_earlier_steps_within_the_same_budget():
 
 def test_equal_returns_give_no_update_and_an_explanation(backend, capsys):
     trainer = Trainer(Config(backend=backend, max_episode_steps=3, target_return=10, max_iterations=4))
-    before = trainer.stack.adam.weights.clone()
+    before = trainer.state.adam.weights.clone()
     summary = trainer.run()
-    assert torch.equal(trainer.stack.adam.weights, before)
+    assert torch.equal(trainer.state.adam.weights, before)
     assert (summary.solved, summary.updates, summary.elite_steps) == (False, 0, 0)
     assert [row["loss"] for row in read_metrics(summary.run_dir)] == ["0.0"] * 4
     assert "Every episode of the last batch returned 3" in capsys.readouterr().out
@@ -160,12 +163,12 @@ def test_a_non_finite_value_names_the_environment_and_the_step(backend, tmp_path
 def test_a_non_finite_loss_stops_the_run_before_the_update(backend):
     trainer = Trainer(Config(backend=backend))
     weights = constant_policy(trainer.plan, [0.0, 0.0])
-    (_, hidden_bias), (head, _) = trainer.plan.agent.network.layers(weights[0])
+    (_, hidden_bias), (head, _) = trainer.plan.agent.model.layers(weights[0])
     hidden_bias[:], head[:, 1] = 1e30, 1e30
-    trainer.stack = trainer.stack._replace(policy=weights)
+    trainer.state = trainer.state._replace(policy=weights)
     with pytest.raises(TrainingError, match="loss is not finite in iteration 1"):
         trainer.step()
-    assert trainer.stack.policy is weights and trainer.stack.iterations == 0
+    assert trainer.state.policy is weights and trainer.state.iterations == 0
 
 
 def test_torch_global_settings_are_neither_used_nor_changed(backend):

@@ -11,8 +11,8 @@ from fastcem import commands
 from fastcem.cli.parsing import parse
 from fastcem.cli.process import INTERRUPTED, loading
 from fastcem.config import Config
-from fastcem.console import say
 from fastcem.errors import InputError, TrainingError
+from fastcem.system.console import say
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -13,7 +13,7 @@ from tyro.conf import UseAppendAction, arg
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from fastcem import commands
-from fastcem.config import OF_THE_PROCESS, Config
+from fastcem.config import SWEPT, Config
 
 _FUNCTIONS = {"eval": "evaluate", "envs": "list_envs"}  # where the function has another name
 _SEEDS = "How many, counting up from --seed. (default: 16)"
@@ -84,7 +84,7 @@ def _alternatives() -> list[tuple[str, Any, Any]]:
     return [
         (name, Annotated[UseAppendAction[tuple[tuple[kind, ...], ...]], arg(help_behavior_hint="")], ())  # type: ignore[valid-type]
         for name, kind in kinds.items()
-        if name not in (*OF_THE_PROCESS, "seed")
+        if name in SWEPT
     ]
 
 

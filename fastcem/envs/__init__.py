@@ -1,1 +1,1 @@
-"""The built-in dynamics, users' own, and the lookup from an id to a task."""
+"""The built-in dynamics, users' own environments, and the lookup from an id to a task."""

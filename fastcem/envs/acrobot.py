@@ -4,10 +4,10 @@ import math
 
 from gymnasium.spaces import Discrete
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics, box
-from fastcem.streams import Stream, uniform
-from fastcem.xp import State, Values
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, uniform
+from fastcem.tracing.xp import State, Values
 
 # Both links have a mass, a length and a moment of inertia of 1.
 CENTRE = 0.5  # of mass, along a link

@@ -4,10 +4,10 @@ import math
 
 from gymnasium.spaces import Discrete
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics, box
-from fastcem.streams import Stream, uniform
-from fastcem.xp import State, Values
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, uniform
+from fastcem.tracing.xp import State, Values
 
 GRAVITY = 9.8
 POLE_MASS = 0.1

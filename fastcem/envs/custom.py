@@ -9,11 +9,11 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics
-from fastcem.heads import Gaussian, head_for
-from fastcem.streams import open_stream
-from fastcem.tracing import define
+from fastcem.policy.heads import head_for
+from fastcem.tracing import xp
+from fastcem.tracing.streams import open_stream
+from fastcem.tracing.symbols import define
 
 
 def register(
@@ -60,12 +60,7 @@ class DynamicsEnv(gymnasium.Env[Any, Any]):
 
     @np.errstate(all="ignore")
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        parts = np.ravel(action).astype(np.float64)
-        if isinstance(self._head, Gaussian):
-            middle, half, _, _ = self._head.scaling
-            parts = (parts - middle) / (half + (half == 0))
-        else:
-            parts -= getattr(self.action_space, "start", 0)
+        parts = self._head.unscaled(np.ravel(action).astype(np.float64))
         self.state, reward, terminated = _function(self._sources.step)(self.state, parts, self._stream, self._steps, ())
         self._steps += 1
         return self._observation(), float(reward), bool(terminated), False, {}
@@ -75,7 +70,7 @@ class DynamicsEnv(gymnasium.Env[Any, Any]):
         if np.dtype(str(space.dtype)).kind != "f" and np.isnan(values).any():
             raise ValueError(f"the observation is not finite, or lies outside {space}")
         if isinstance(space, Discrete):
-            return space.start + int(values[0])
+            return int(space.start) + int(values[0])
         return np.array(values, space.dtype).reshape(space.shape or ())
 
 

@@ -11,13 +11,13 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from fastcem import xp
-from fastcem.errors import InputError
-from fastcem.features import Features
-from fastcem.heads import Gaussian, head_for
-from fastcem.streams import STREAM, Stream, at_step
-from fastcem.tracing import Shape, Symbol, as_condition, as_real, trace
-from fastcem.xp import State, Values
+from fastcem.errors import PACKAGE, InputError
+from fastcem.policy.features import Features
+from fastcem.policy.heads import head_for
+from fastcem.tracing import xp
+from fastcem.tracing.streams import STREAM, Stream, at_step
+from fastcem.tracing.symbols import Shape, Symbol, as_condition, as_real, trace
+from fastcem.tracing.xp import State, Values
 
 
 class Sources(NamedTuple):
@@ -71,12 +71,8 @@ class Dynamics:
             return (xp.where((index >= 0) & (index < int(space.n)), index, np.nan),)
 
         def step(state: State, parts: State, stream: Stream, number: Values, tables: State) -> tuple[Any, ...]:
-            if isinstance(head, Gaussian):
-                scalings = zip(parts, *head.scaling, strict=True)
-                action = tuple(xp.clip(middle + half * part, low, high) for part, middle, half, low, high in scalings)
-                action = tuple(xp.floor(part + 0.5) for part in action) if head.is_whole else action
-            else:
-                action = parts[0] + start if (start := int(getattr(head.space, "start", 0))) else parts[0]
+            action = tuple(head.scaled(part, *scaling) for part, *scaling in zip(parts, *head.scaling, strict=True))
+            action = action[0] if isinstance(self.action_space, Discrete) else action
             state, reward, terminated = self.step(state, action, at_step(stream, number), *tables)
             if not isinstance(terminated, Symbol):
                 terminated = _reals((terminated,), 1, "", stream[1])[0] != 0
@@ -117,7 +113,7 @@ def _traced(original: Callable[..., Any], wrapped: Callable[..., Any], *shapes: 
         # A user's comparisons must come out as in Python. The built-in physics has no exact ties, and takes the speed.
         return trace(wrapped, *shapes, fuse=getattr(original, "__module__", "").startswith("fastcem.envs."))
     except Exception as error:
-        libraries = [Path(__file__).parents[1], Path(np.__file__).parent]
+        libraries = [PACKAGE, Path(np.__file__).parent]
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
         place = f"{own[-1].filename}, line {own[-1].lineno}" if own else _place(original)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics
-from fastcem.streams import Stream, uniform
-from fastcem.xp import State, Values
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, uniform
+from fastcem.tracing.xp import State, Values
 
 # The table of moves is [state, action, outcome, field]. Its sizes are fixed, so that all maps share one kernel.
 ACTIONS, OUTCOMES, FIELDS = 8, 3, 4

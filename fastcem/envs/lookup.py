@@ -24,10 +24,9 @@ from fastcem.envs import acrobot, cartpole, mountain_car, pendulum
 from fastcem.envs.custom import EnvMaker
 from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.grid import grid_dynamics
+from fastcem.envs.sources import PlainSource, PoolSource, VectorSource
 from fastcem.envs.task import DEFAULT_TIME_LIMIT, Task
-from fastcem.errors import InputError
-from fastcem.external.copies import describe
-from fastcem.external.sources import PlainSource, PoolSource, VectorSource
+from fastcem.errors import InputError, describe
 
 OwnEnv: TypeAlias = Callable[[], Env[Any, Any]] | VectorEnv[Any, Any, Any]
 

@@ -3,10 +3,10 @@
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics, box
-from fastcem.streams import Stream, uniform
-from fastcem.xp import State, Values
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, uniform
+from fastcem.tracing.xp import State, Values
 
 LEFT_WALL = -1.2
 RIGHT_WALL = 0.6

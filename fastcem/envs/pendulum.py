@@ -2,10 +2,10 @@
 
 import math
 
-from fastcem import xp
 from fastcem.envs.dynamics import Dynamics, box
-from fastcem.streams import Stream, uniform
-from fastcem.xp import State, Values
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, uniform
+from fastcem.tracing.xp import State, Values
 
 GRAVITY = 10.0
 TIME_STEP = 0.05

@@ -8,7 +8,7 @@ from gymnasium import Space
 from fastcem.envs.dynamics import Dynamics
 
 if TYPE_CHECKING:
-    from fastcem.external.sources import Source
+    from fastcem.envs.sources import Source
 
 DEFAULT_TIME_LIMIT = 1000  # where episodes that never end are cut, if neither the environment nor the user says
 

@@ -4,7 +4,7 @@ import copy
 import io
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,47 +14,49 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastcem.adam import Adam
-from fastcem.agent import Agent
 from fastcem.config import Config
 from fastcem.errors import InputError
-from fastcem.module_network import ModuleNetwork, OwnModule, module_for
-from fastcem.plan import Plan
-from fastcem.policy import Policy
-from fastcem.progress import Judged, Progress
+from fastcem.method.normalization import Normalization
+from fastcem.method.state import TrainState
+from fastcem.policy.agent import Agent
+from fastcem.policy.module import OwnModule, module_for
+from fastcem.policy.policy import Policy
+from fastcem.policy.spaces import space_from_data, space_to_data
+from fastcem.presets import Method
+from fastcem.runs import format_1
 from fastcem.runs.folder import CHECKPOINT
-from fastcem.runs.spaces import space_from_data, space_to_data
-from fastcem.scaling import Scaling
-from fastcem.stack import Stack
+from fastcem.runs.plan import Plan
 
-FORMAT = 1
+FORMAT = 2
 
 
-def checkpoint_writer(plan: Plan, stack: Stack, seconds: float) -> Callable[[int, dict[str, Any], bool], bytes]:
-    """A function from a run of the stack, its settings and whether it is solved, to its checkpoint."""
-    network = plan.agent.network
-    tensors = {"policy": stack.policy, "best_policy": stack.best_policy, **stack.adam._asdict()}
-    tensors |= {f"observation_{name}": tensor for name, tensor in stack.scaling._asdict().items()}
+def checkpoint_writer(plan: Plan, state: TrainState, seconds: float) -> Callable[[int, dict[str, Any], bool], bytes]:
+    """A function from a run, its hyperparameters and whether it is solved, to its checkpoint."""
+    fields = {name: field for name, field in state.fields().items() if not name.startswith("constants.")}
+    tensors = {name: field for name, field in fields.items() if torch.is_tensor(field)}
     # One tensor, since saving many takes longer than a run in a sweep takes to train.
-    state = torch.cat(list(tensors.values()), 1).cpu()
+    joined, method = torch.cat(list(tensors.values()), 1).cpu(), asdict(plan.method)
     shared = {
         "format": FORMAT,
         "env_name": plan.task.name,
         "backend": plan.backend.name,
         "has_own_env": plan.has_own_env,
-        "module": network.untrained_state() if isinstance(network, ModuleNetwork) else None,
+        "module": plan.agent.model.untrained_state(),
         "observation_space": space_to_data(plan.task.observation_space),
         "action_space": space_to_data(plan.task.action_space),
         "state_sizes": {name: tensor.shape[1] for name, tensor in tensors.items()},
-        "iterations": stack.iterations,
+        "iterations": state.iterations,
         "train_seconds": seconds,
     }
 
-    def checkpoint_of(run: int, settings: dict[str, Any], solved: bool) -> bytes:
-        counts = {
-            name: float(values[run]) for name, values in (stack.progress._asdict() | stack.judged._asdict()).items()
+    def checkpoint_of(run: int, hyperparameters: dict[str, Any], solved: bool) -> bytes:
+        own = {
+            "settings": plan.settings | hyperparameters,
+            "method": {name: hyperparameters.get(name, value) for name, value in method.items()},
+            "solved": bool(solved),
+            "counts": {name: float(field[run]) for name, field in fields.items() if name not in tensors},
+            "state": joined[run].clone(),
         }
-        own = {"settings": settings, "solved": bool(solved), "counts": counts, "state": state[run].clone()}
         torch.save(shared | own, file := io.BytesIO())
         return file.getvalue()
 
@@ -79,8 +81,10 @@ class Checkpoint:
             if zipfile.ZipFile(io.BytesIO(saved)).testzip():
                 raise ValueError("a checksum is wrong")
             contents = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
-            if (version := contents["format"]) == FORMAT:
-                checkpoint = cls(folder, Config(**contents["settings"]), contents)
+            if (version := contents["format"]) in (1, FORMAT):
+                checkpoint = cls(
+                    folder, Config(**contents["settings"]), format_1.migrated(contents) if version == 1 else contents
+                )
                 if not checkpoint.state["policy"].isfinite().all():
                     raise ValueError("a weight is not finite")
                 if contents["module"] is None:
@@ -88,7 +92,19 @@ class Checkpoint:
                 return checkpoint
         except Exception as error:  # what is raised depends on where the damage is
             raise InputError(f"{str(path)!r} is damaged, or is not a fastcem checkpoint.") from error
-        raise InputError(f"{str(path)!r} has format {version!r}, and this release reads {FORMAT}. Upgrade fastcem.")
+        raise InputError(
+            f"{str(path)!r} has format {version!r}, and this release reads up to {FORMAT}. Upgrade fastcem."
+        )
+
+    @property
+    def iterations(self) -> int:
+        return int(self.contents["iterations"])
+
+    def preset(self, library_id: str | None = None) -> Method:
+        """The method that the run was trained with, under its settings."""
+        if self.contents["format"] == 1:
+            return format_1.preset(self.config.preset, library_id)
+        return Method(**self.contents["method"])
 
     @cached_property
     def state(self) -> dict[str, Tensor]:
@@ -113,39 +129,32 @@ class Checkpoint:
 
     def weights(self, agent: Agent, *, best: bool = False) -> Tensor:
         """Checked against the agent that is to use them, since kernels check no bounds."""
-        if best and self.contents["counts"]["best_return"] == -np.inf:
+        if best and self.contents["counts"]["eval_history.best_return"] == -np.inf:
             raise InputError(f"The run in {str(self.folder)!r} was never evaluated, so it has no best policy.")
         weights = self.state["best_policy" if best else "policy"]
-        scaling = 2 * len(self.state["observation_mean"]) * isinstance(agent.network, ModuleNetwork)
-        if weights.shape != (agent.network.weight_count + scaling,) or weights.dtype != torch.float32:
-            raise InputError(f"The weights in {str(self.folder)!r} do not fit a {agent.network} network.")
+        normalization = Normalization.start(weights[None], len(self.state["normalization.mean"]))
+        like = normalization.folded_into(agent.model, weights.new_zeros(1, agent.model.weight_count))
+        if weights.shape != like[0].shape or weights.dtype != torch.float32:
+            raise InputError(f"The weights in {str(self.folder)!r} do not fit a {agent.model} network.")
         return weights
 
     def policy(self, module: OwnModule | None = None, *, best: bool = False) -> Policy:
         spaces = (space_from_data(self.contents[name]) for name in ("observation_space", "action_space"))
-        module = self.with_saved_state(module)
-        hidden = tuple(self.config.hidden or ()) if module is None else module
-        agent = Agent.of(next(spaces), next(spaces), hidden, self.config.noise or 1)
+        agent = Agent.of(next(spaces), next(spaces), self.config.method(self.preset()), self.with_saved_state(module))
         return Policy(agent, self.weights(agent, best=best))
 
-    def restore(self, fresh: Stack, agent: Agent) -> Stack:
-        """The saved state, in place of that of a new run with the same settings."""
+    def restore(self, fresh: TrainState, agent: Agent) -> TrainState:
+        """The saved state, in place of that of a new run with the same settings. Fields that are newer start afresh."""
 
-        def placed(name: str, like: Tensor) -> Tensor:
-            return self.state[name].view_as(like).to(like, copy=True)
+        def saved(name: str, start: Any) -> Any:
+            if name in self.state:
+                return self.state[name].view_as(start).to(start, copy=True)
+            return np.array([counts[name]], float) if name in counts else start
 
         self.weights(agent)
         try:
-            counts = {name: np.array([value], float) for name, value in self.contents["counts"].items()}
-            return fresh._replace(
-                iterations=int(self.contents["iterations"]),
-                adam=Adam(*map(placed, Adam._fields, fresh.adam)),
-                scaling=Scaling(*map(placed, [f"observation_{name}" for name in Scaling._fields], fresh.scaling)),
-                policy=placed("policy", fresh.policy),
-                best_policy=placed("best_policy", fresh.policy),
-                progress=Progress(*(counts.get(name, start) for name, start in fresh.progress._asdict().items())),
-                judged=Judged(*(counts[name] for name in Judged._fields)),
-            )
+            counts = self.contents["counts"]
+            return fresh.mapped(saved)._replace(iterations=self.iterations)
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"The checkpoint in {str(self.folder)!r} is damaged.") from error
 

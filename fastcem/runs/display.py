@@ -6,11 +6,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fastcem.config import flag
-from fastcem.console import as_command, say
-from fastcem.network import Network
-from fastcem.plan import Plan
-from fastcem.runs.logs import Row
+from fastcem.method.state import TrainState
+from fastcem.method.stopping import Verdict
+from fastcem.runs.listener import Listener
+from fastcem.runs.metrics import Row
+from fastcem.runs.plan import Plan
 from fastcem.runs.summary import Summary
+from fastcem.system.console import as_command, say
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -46,9 +48,9 @@ class StatusLine:
             self._live.stop()
 
 
-class Display:
+class Display(Listener):
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._quiet = plan, plan.config.quiet or plan.team.rank > 0
+        self._plan, self._quiet = plan, plan.config.quiet or plan.ranks.rank > 0
         self._as_tutorial = plan.config.preset == "tutorial"
         self._status: StatusLine | None = None
 
@@ -56,7 +58,7 @@ class Display:
         plan, backend, method = self._plan, self._plan.backend, self._plan.method
         goal = "no target" if plan.target is None else f"target {plan.target:g}"
         threads = f" ({count(backend.threads, 'thread')})" if backend.device.type == "cpu" else ""
-        ranks = f", in each of {plan.team.size} ranks" if plan.team.size > 1 else ""
+        ranks = f", in each of {plan.ranks.size} ranks" if plan.ranks.size > 1 else ""
         groups = f" in groups of {method.group_size}" if method.group_size else ""
         self._print(
             f"Training on {plan.task.name} with the {backend.name} back end on {backend.device}{threads}{ranks}."
@@ -65,7 +67,7 @@ class Display:
             self._print(note)
         self._print(
             f"{count(method.episodes, 'episode')} a batch{groups}, percentile {method.percentile:g} of 100, "
-            f"{plan.agent.network} network, seed {plan.seed}, {goal}."
+            f"{plan.agent.model} network, seed {plan.seed}, {goal}."
         )
         if plan.task.is_cut:
             self._print(
@@ -83,21 +85,24 @@ class Display:
         if not (self._quiet or self._as_tutorial):
             self._status = StatusLine()
 
-    def update(self, row: Row, budget_spent: float) -> None:
-        if self._as_tutorial:
+    def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
+        if not (self._as_tutorial or (self._status and self._status.is_due(seconds))):
+            return
+        row = Row.of(state, None, seconds).alone()
+        if not self._status:
             self._print(
                 f"{row.iteration}: loss={row.loss:.3f}, reward_mean={row.reward_mean:.1f}, "
                 f"reward_bound={row.reward_bound:.1f}"
             )
-        elif self._status and self._status.is_due(row.seconds):
+        else:
             # Until the budget is spent, at the pace so far. The target may come sooner.
-            left = timedelta(seconds=round(min(row.seconds * max(1 / budget_spent - 1, 0), 1e9)))
+            left = timedelta(seconds=round(min(row.seconds * max(1 / verdict.budget_spent - 1, 0), 1e9)))
             self._status.show(f"{_line(row)}  {left} left", row.seconds)
 
-    def close(self, row: Row) -> None:
+    def close(self, state: TrainState, seconds: float) -> None:
         if self._status:
-            if row.iteration:
-                self._status.show(_line(row), row.seconds)
+            if state.iterations:
+                self._status.show(_line(Row.of(state, None, seconds).alone()), seconds)
             self._status.close()
 
     def show_profile(self, report: dict[str, Any]) -> None:
@@ -110,8 +115,8 @@ class Display:
             "The folder has profile.json, and trace.json for Perfetto."
         )
 
-    def conclude(self, summary: Summary, row: Row) -> None:
-        plan, folder = self._plan, summary.run_dir.as_posix()
+    def conclude(self, summary: Summary, state: TrainState) -> None:
+        plan, row, folder = self._plan, Row.of(state, None, 0).alone(), summary.run_dir.as_posix()
         work = (
             f"{count(summary.iterations, 'iteration')}, {summary.env_steps:,} steps and "
             f"{summary.train_seconds:.3f} s of training"
@@ -134,7 +139,7 @@ class Display:
                 tie = "tied within its group" if plan.method.group_size else f"returned {row.reward_mean:g}"
                 self._print(
                     f"Every episode of the last batch {tie}, so none was elite and there was nothing to learn "
-                    "from, even with actions held. Try more --episodes or a higher --max-episode-steps."
+                    "from, even with sticky actions. Try more --episodes or a higher --max-episode-steps."
                 )
         if summary.eval_return is not None:
             low, high = (as_return(each or 0) for each in (summary.eval_ci_low, summary.eval_ci_high))
@@ -153,7 +158,7 @@ class Display:
                 "Take it with --best, or best=True."
             )
 
-        is_plain = isinstance(plan.agent.network, Network)
+        is_plain = not plan.agent.has_module
         self._print(
             f"Use the policy:  fastcem.load_policy({folder!r}{'' if is_plain else ', module=module'}).act(observation)"
         )

@@ -2,15 +2,12 @@
 
 import itertools
 import json
-import math
-import os
 import platform
 import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 import fastcem
 from fastcem.errors import InputError
-from fastcem.network import Network
-from fastcem.plan import Plan
+from fastcem.system.files import as_json, write_whole
 
 CONFIG = "config.json"
 PROVENANCE = "provenance.jsonl"
@@ -59,41 +55,6 @@ def lock(folder: Path) -> BaseFileLock:
     return held
 
 
-def write_whole(path: Path, contents: bytes, *, durable: bool = False, patience: float = 5) -> None:
-    """Replace a file in one move, so that a failure leaves the old one as it was. `durable` outlasts a power cut.
-
-    Windows refuses while another program has the file open, so that is waited out for `patience` seconds.
-    """
-    partial = path.with_name(f"{path.name}.partial")
-    partial.unlink(missing_ok=True)
-    try:
-        with partial.open("xb") as file:
-            file.write(contents)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        deadline = time.monotonic() + patience
-        while time.monotonic() < deadline:
-            with suppress(PermissionError):
-                partial.replace(path)
-                return
-            time.sleep(0.05)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def as_json(data: dict[str, Any]) -> bytes:
-    return (json.dumps(data, indent=2, allow_nan=False) + "\n").encode()
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(f"{str(path)!r} is missing or damaged. Give the folder of a run or a sweep.") from error
-
-
 def record_provenance(folder: Path) -> None:
     """A line for each time that the run was started or resumed."""
     libraries = [sys.modules.get(name) for name in ("torch", "numpy", "numba", "triton", "gymnasium", "envpool")]
@@ -101,26 +62,6 @@ def record_provenance(folder: Path) -> None:
     line = {"command": sys.orig_argv, "python": platform.python_version(), "platform": sys.platform, **versions}
     earlier = path.read_bytes() if (path := folder / PROVENANCE).exists() else b""
     write_whole(path, earlier + json.dumps(line).encode() + b"\n")
-
-
-def settings_of(plan: Plan) -> dict[str, Any]:
-    """The settings with their defaults filled in, so that they hold if a later release has others."""
-    config, settings = plan.config, dict(vars(plan.config))
-    settings |= {name: value for name, value in asdict(plan.method).items() if name in settings}
-    for name in ("run_dir", "resume", "quiet", "profile"):
-        del settings[name]
-    return settings | {
-        "env_id": None if plan.has_own_env else plan.task.name,
-        "env_kwargs": config.options,
-        "device": config.device or "cpu",
-        "backend": config.backend or "auto",
-        "preset": config.preset or "default",
-        "seed": plan.seed,
-        "hidden": list(plan.method.hidden) if isinstance(plan.agent.network, Network) else None,
-        "target_return": str(math.inf) if plan.target is None else plan.target,  # JSON has no infinity
-        "max_iterations": config.iteration_budget,
-        "max_episode_steps": plan.task.stated_limit,
-    }
 
 
 def _default_folders(name: str, seed: int) -> Iterator[Path]:

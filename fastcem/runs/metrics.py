@@ -1,15 +1,51 @@
-"""Reads `metrics.csv` by its columns' names, since pandas or a spreadsheet may have saved it again."""
+"""`metrics.csv`. It is read by its columns' names, since pandas or a spreadsheet may have saved it again."""
 
 import csv
 import io
+import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from fastcem.errors import InputError
+from fastcem.method.progress import PerRun
+from fastcem.method.state import TrainState
 from fastcem.runs.folder import METRICS
-from fastcem.runs.logs import Row
 
 _WHOLE = ("iteration", "env_steps", "elites")
+
+
+class Row(NamedTuple):
+    iteration: int
+    env_steps: Any
+    loss: Any
+    reward_mean: Any
+    reward_bound: Any
+    elites: Any
+    eval_return: Any  # NaN if there was no evaluation
+    seconds: float
+
+    @classmethod
+    def of(cls, state: TrainState, eval_returns: PerRun | None, seconds: float) -> "Row":
+        """With an array for each figure in which runs differ."""
+        at, eval_return = state.progress, math.nan if eval_returns is None else eval_returns
+        return cls(
+            state.iterations, at.env_steps, at.loss, at.reward_mean, at.reward_bound, at.elites, eval_return, seconds
+        )
+
+    def alone(self) -> "Row":
+        """With the numbers of its only run."""
+        return Row._make(each if isinstance(each, int | float) else each.item() for each in self)
+
+    @property
+    def steps_per_second(self) -> float:
+        return self.env_steps / self.seconds if self.seconds else 0
+
+    def as_line(self) -> str:
+        return (
+            f"{self.iteration:.0f},{self.env_steps:.0f},{self.loss},{self.reward_mean},{self.reward_bound},"
+            f"{self.elites:.0f},{'' if math.isnan(self.eval_return) else self.eval_return},{self.seconds:.6f}\n"
+        )
 
 
 def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:

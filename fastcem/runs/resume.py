@@ -1,68 +1,59 @@
 """Opens a saved run again: its settings, its environment and its state."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 from gymnasium.spaces import Box
 
-from fastcem.config import BUDGETS, Config, flag
-from fastcem.console import as_command
+from fastcem.config import Config, Scope, flag, names_in
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
-from fastcem.module_network import OwnModule
-from fastcem.plan import Plan, make_plan
-from fastcem.referee import Stop, spend
+from fastcem.method.state import TrainState
+from fastcem.method.stopping import Stop
+from fastcem.policy.module import OwnModule
+from fastcem.policy.spaces import space_from_data, space_to_data
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.folder import CONFIG
-from fastcem.runs.spaces import space_from_data, space_to_data
-from fastcem.stack import Stack
-from fastcem.team import Team
-
-# These decide where and for how long a run trains, but not what an iteration learns.
-MAY_CHANGE = (
-    *BUDGETS,
-    "target_return",
-    "stop_on",
-    "eval_every",
-    "device",
-    "backend",
-    "threads",
-    "num_envs",
-    "quiet",
-    "profile",
-)
+from fastcem.runs.plan import Plan, make_plan
+from fastcem.system.console import as_command
+from fastcem.system.ranks import Ranks
 
 
-def resume(config: Config, env: OwnEnv | None, module: OwnModule | None, team: Team) -> tuple[Plan, Stack, float]:
+def resume(
+    config: Config, env: OwnEnv | None, module: OwnModule | None, ranks: Ranks
+) -> tuple[Plan, TrainState, float]:
     """The plan, the state, and the seconds of training so far."""
     refuse_other_folder(config)
     # Only the first rank's machine need have the folder.
-    checkpoint: Any = team.from_first(_load(Path(str(config.resume)).expanduser()) if team.rank == 0 else None)
+    checkpoint: Any = ranks.from_first(_load(Path(str(config.resume)).expanduser()) if ranks.rank == 0 else None)
     saved, folder, contents = checkpoint.config, str(checkpoint.folder), checkpoint.contents
     require_trust(checkpoint, config.env_id, env, ["train", f"--resume={folder}"])
     changed = changed_settings(saved, replace(config, env_id=None))
     if config.backend not in (None, "auto") and "envpool" in {config.backend} ^ {contents["backend"]}:
         raise InputError("--backend cannot change to or from envpool, whose tasks may differ from Gymnasium's.")
     changed["backend"] = "envpool" if contents["backend"] == "envpool" else changed.get("backend", saved.backend)
-    plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, team)
-    stack, seconds = checkpoint.restore(Stack.start(plan), plan.agent), contents["train_seconds"]
+    plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, ranks)
+    state, seconds = checkpoint.restore(plan.start(), plan.agent), contents["train_seconds"]
 
     again = ["fastcem", "train", f"--resume={folder}", *[f"--env-id={saved.env_id}"] * bool(config.env_id)]
     if contents["solved"] and plan.target is not None and plan.target <= saved.target_return:
         command = as_command([*again, "--target-return=inf"])
         raise InputError(f"The run is solved. To train on, give a higher target, as in: {command}")
-    if stop := spend(plan, stack, seconds)[0][0]:
-        spent = dict(zip(BUDGETS, (stack.iterations, stack.progress.env_steps[0], seconds), strict=True))
+    if stop := plan.stopping.spend(state, seconds)[0][0]:
+        spent = {
+            "max_iterations": state.iterations,
+            "total_timesteps": state.progress.env_steps[0],
+            "max_seconds": seconds,
+        }
         budget, target = (
             Stop(stop).name,
             [f"--target-return={config.target_return}"] * (config.target_return is not None),
         )
         command = as_command([*again, *target, f"{flag(budget)}={math.ceil(2 * spent[budget])}"])
         raise InputError(f"The run has spent its {flag(budget)}. Budgets are totals, so extend it with: {command}")
-    return plan, stack, seconds
+    return plan, state, seconds
 
 
 def refuse_other_folder(config: Config) -> None:
@@ -78,13 +69,14 @@ def _load(folder: Path) -> Checkpoint:
     return Checkpoint.load(folder)
 
 
-def changed_settings(saved: Config, given: Config, fixed: Sequence[str] = ()) -> dict[str, Any]:
+def changed_settings(saved: Config, given: Config, *fixed: Scope) -> dict[str, Any]:
     """Any budget that is given replaces all the saved ones."""
-    has_budget = any(getattr(given, name) for name in BUDGETS if name not in fixed)
-    changed: dict[str, Any] = dict.fromkeys(BUDGETS) if has_budget else {}
+    budgets, unchanging = names_in(Scope.BUDGET), names_in(Scope.LEARNING, *fixed)
+    has_budget = any(getattr(given, name) for name in budgets if name not in unchanging)
+    changed: dict[str, Any] = dict.fromkeys(budgets) if has_budget else {}
     for name in (field.name for field in fields(Config) if field.name not in ("resume", "run_dir")):
         value, saved_value = getattr(given, name), getattr(saved, name)
-        if value is not None and name in MAY_CHANGE and name not in fixed:
+        if value is not None and name not in unchanging:
             changed[name] = value
         elif value is not None and value != saved_value:
             raise InputError(f"{flag(name)} cannot change when a run resumes: it was {saved_value!r}. Leave it out.")
@@ -110,10 +102,10 @@ def require_trust(checkpoint: Checkpoint, env_id: str | None, env: OwnEnv | None
         raise InputError(f"The run's environment imports code. If you trust it, name it yourself: {repeated}")
 
 
-def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: OwnModule | None, team: Team) -> Plan:
+def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: OwnModule | None, ranks: Ranks) -> Plan:
     if env is not None:
         config = replace(config, env_id=None, env_kwargs=None, backend=None)
-    plan = make_plan(config, env, checkpoint.with_saved_state(module), team)
+    plan = make_plan(config, env, checkpoint.with_saved_state(module), ranks, checkpoint.preset)
     for name in ("observation_space", "action_space"):
         now, saved = (
             space_from_data(space_to_data(getattr(plan.task, name))),

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastcem.plan import Plan
-from fastcem.referee import Final, Stop
-from fastcem.runs.folder import as_json
-from fastcem.stack import Stack
+from fastcem.method.state import TrainState
+from fastcem.method.stopping import Outcome, Stop
+from fastcem.runs.plan import Plan
+from fastcem.system.files import as_json
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,12 @@ class Summary:
     run_dir: Path
 
     @classmethod
-    def of(
-        cls, plan: Plan, stack: Stack, run: int, stop: Stop, final: Final, seconds: float, folder: Path
-    ) -> "Summary":
-        env_steps, last = int(stack.progress.env_steps[run]), final.take(run)
+    def of(cls, plan: Plan, state: TrainState, outcome: Outcome, run: int, seconds: float) -> "Summary":
+        env_steps, stop, last = int(state.progress.env_steps[run]), Stop(outcome.stops[run]), outcome.final.take(run)
         return cls(
             solved=None if plan.target is None else stop == Stop.solved,
             stop_reason=stop.name,
-            iterations=stack.iterations,
+            iterations=state.iterations,
             env_steps=env_steps,
             train_seconds=seconds,
             steps_per_second=env_steps / seconds if seconds else 0,
@@ -49,12 +47,12 @@ class Summary:
             eval_episodes=int(_number(last.episodes) or 0),
             eval_episodes_cut=int(_number(last.cut) or 0),
             best_return=_number(last.best_mean),
-            updates=int(stack.progress.updates[run]),
-            elite_steps=int(stack.progress.elite_steps[run]),
-            eval_steps=int(stack.judged.eval_steps[run]),
+            updates=int(state.progress.updates[run]),
+            elite_steps=int(state.progress.elite_steps[run]),
+            eval_steps=int(state.eval_history.eval_steps[run]),
             backend=plan.backend.name,
             device=str(plan.backend.device),
-            run_dir=folder,
+            run_dir=Path(),
         )
 
     def as_json(self) -> bytes:

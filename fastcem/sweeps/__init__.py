@@ -1,1 +1,1 @@
-"""Many runs, trained together in stacks by the loop that trains one."""
+"""Many runs, trained together by the loop that trains one."""

@@ -4,12 +4,13 @@ import itertools
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from fastcem.config import OF_THE_PROCESS, Config, checked, flag
+from fastcem.checks import whole
+from fastcem.config import SWEPT, Config, checked, flag
 from fastcem.errors import InputError
 
 DEFAULT_SEEDS = 16
@@ -26,7 +27,7 @@ class Design:
     def of(cls, config: Config, seeds: int | None, given: dict[str, Any]) -> "Design":
         alternatives = {}
         for name, values in given.items():
-            if name not in {field.name for field in fields(Config)} - {*OF_THE_PROCESS, "seed"}:
+            if name not in SWEPT:
                 raise InputError(f"A sweep cannot vary {name}. Give one value of a setting in its `Config`.")
             is_list = isinstance(values, Iterable) and not isinstance(values, str | dict)
             own = [checked(name, value) for value in (values if is_list else [values])]
@@ -35,7 +36,7 @@ class Design:
             alternatives[name] = [value for index, value in enumerate(own) if value not in own[:index]]
         config = replace(config, **{name: values[0] for name, values in alternatives.items() if len(values) == 1})
         varied = {name: values for name, values in alternatives.items() if len(values) > 1}
-        design = cls(config, checked("seeds", DEFAULT_SEEDS if seeds is None else seeds), varied)
+        design = cls(config, checked("seeds", DEFAULT_SEEDS if seeds is None else seeds, whole(1, _MOST_RUNS)), varied)
         if design.run_count > _MOST_RUNS:
             raise InputError(f"A sweep takes up to {_MOST_RUNS:,} runs, not {design.run_count:,}.")
         checked("seed", design.seed_of(design.seeds - 1))
@@ -49,9 +50,7 @@ class Design:
             raise InputError("The folder's config.json is not a sweep's.") from error
 
     def as_data(self) -> dict[str, Any]:
-        skipped = ("run_dir", "resume", "quiet", "profile")
-        settings = {name: value for name, value in vars(self.config).items() if name not in skipped}
-        data = {"sweep": {"seeds": self.seeds, "alternatives": self.alternatives}, "settings": settings}
+        data = {"sweep": {"seeds": self.seeds, "alternatives": self.alternatives}, "settings": self.config.saved}
         return dict(json.loads(json.dumps(data), parse_constant=lambda _: "inf"))  # JSON has no infinity
 
     @property

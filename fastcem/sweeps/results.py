@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from fastcem.console import as_table
-from fastcem.runs import folder as files
 from fastcem.runs.display import as_return, as_speed, count
+from fastcem.runs.folder import CONFIG, RESULTS, SUMMARY
 from fastcem.sweeps.design import Design, as_text
 from fastcem.sweeps.statistics import bootstrap_mean, censored_median, solve_rate
+from fastcem.system.console import as_table
+from fastcem.system.files import as_json, read_json, write_whole
 
 _OUTCOMES = ("solved", "iterations", "env_steps", "eval_return", "stop_reason", "eval_steps")
 
@@ -31,8 +32,8 @@ class Results:
             own = []
             for number in design.numbers_of(index):
                 member = design.folder_of(folder, number)
-                if (member / files.SUMMARY).exists():
-                    settings, outcome = (files.read_json(member / name) for name in (files.CONFIG, files.SUMMARY))
+                if (member / SUMMARY).exists():
+                    settings, outcome = (read_json(member / name) for name in (CONFIG, SUMMARY))
                     place = member.relative_to(folder).as_posix()
                     own.append(
                         {"run": number, **settings, **{name: outcome[name] for name in _OUTCOMES}, "run_dir": place}
@@ -56,11 +57,11 @@ class Results:
     def save(self) -> None:
         writer = csv.writer(table := io.StringIO(), lineterminator="\n")
         writer.writerows([self.runs[0], *(map(as_text, run.values()) for run in self.runs)] if self.runs else [])
-        files.write_whole(self.run_dir / files.RESULTS, table.getvalue().encode())
-        files.write_whole(self.run_dir / files.SUMMARY, files.as_json(self.summary))
+        write_whole(self.run_dir / RESULTS, table.getvalue().encode())
+        write_whole(self.run_dir / SUMMARY, as_json(self.summary))
 
     def plot(self) -> None:
-        from fastcem.tools.plot import plot_folders  # Matplotlib takes half a second to load
+        from fastcem.sweeps.plot import plot_folders  # Matplotlib takes half a second to load
 
         if any(run["iterations"] for run in self.runs):
             plot_folders([self.run_dir], None)

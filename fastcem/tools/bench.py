@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,15 +11,15 @@ import torch
 from matplotlib.figure import Figure
 
 from fastcem.config import BackendName, Config
-from fastcem.console import say
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
-from fastcem.module_network import OwnModule
-from fastcem.plan import make_plan
+from fastcem.policy.module import OwnModule
 from fastcem.runs.display import as_speed
-from fastcem.runs.folder import as_json, create_folder, settings_of, write_whole
-from fastcem.stack import Stack
-from fastcem.tools.plot import save_figure
+from fastcem.runs.folder import create_folder
+from fastcem.runs.plan import make_plan
+from fastcem.sweeps.plot import save_figure
+from fastcem.system.console import say
+from fastcem.system.files import as_json, write_whole
 from fastcem.trainer import iterate
 
 _BATCHES = (32, 256, 4096, 65536)
@@ -38,31 +39,25 @@ def measure_speed(
 ) -> Speed:
     """Of at least so many seconds and iterations from a new network, after one to warm up. Nothing is logged."""
     plan = make_plan(config, env, module)
-    plan.load_kernels(lambda: None)
-    buffer = plan.new_buffer(1, plan.method.episodes)
-    try:
-        with plan.backend.running(), torch.no_grad():
-            first = stack = iterate(plan, Stack.start(plan), buffer)[0]
-            began = time.perf_counter()
-            while (taken := time.perf_counter() - began) < seconds or stack.iterations <= iterations:
-                stack, buffer, _ = iterate(plan, stack, buffer)
-    finally:
-        plan.backend.collector.close()
-    steps, backend = float((stack.progress.env_steps - first.progress.env_steps)[0]), plan.backend
-    return Speed(backend.name, plan.method.episodes, backend.threads, steps / taken, taken / (stack.iterations - 1))
+    plan.sampler.load_kernels(lambda: None)
+    with closing(plan.sampler), plan.backend.running(), torch.no_grad():
+        first = state = iterate(plan.steps, plan.start())[0]
+        began = time.perf_counter()
+        while (taken := time.perf_counter() - began) < seconds or state.iterations <= iterations:
+            state = iterate(plan.steps, state)[0]
+    steps, backend = float((state.progress.env_steps - first.progress.env_steps)[0]), plan.backend
+    return Speed(backend.name, plan.method.episodes, backend.threads, steps / taken, taken / (state.iterations - 1))
 
 
 def run_bench(config: Config, seconds: float, env: OwnEnv | None, module: OwnModule | None) -> list[Speed]:
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds must be a finite number above 0, not {seconds!r}.")
     plan, report = make_plan(config, env, module), (lambda line: None) if config.quiet else say
-    folder = create_folder(config.run_dir, f"bench_{plan.task.name}", plan.seed, settings_of(plan))
+    folder = create_folder(config.run_dir, f"bench_{plan.task.name}", plan.seed, plan.settings)
     backends: list[BackendName] = ["fused", "torch", "gymnasium", *(["envpool"] if find_spec("envpool") else [])]  # type: ignore[list-item]
     cores, speeds = torch.get_num_threads(), list[Speed]()
     thread_counts = sorted({1, max(1, cores // 4), max(1, cores // 2), cores})
-    report(
-        f"Training steps a second on {plan.task.name}, with a {plan.agent.network} network on {plan.backend.device}."
-    )
+    report(f"Training steps a second on {plan.task.name}, with a {plan.agent.model} network on {plan.backend.device}.")
     report(f"{'back end':<10}{'episodes':>9}{'threads':>9}{'steps/s':>10}")
     for backend in backends if config.backend in (None, "auto") else [config.backend]:
         for threads in [config.threads] if config.threads else thread_counts:

@@ -1,9 +1,9 @@
 """`fastcem envs`."""
 
 from fastcem.config import Config
-from fastcem.console import as_table
 from fastcem.envs.lookup import built_in_ids, find_spec_of
 from fastcem.presets import BY_ENVIRONMENT, Method
+from fastcem.system.console import as_table
 
 
 def table_of_envs() -> str:

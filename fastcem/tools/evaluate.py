@@ -1,23 +1,20 @@
 """`fastcem eval`."""
 
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import torch
 
 from fastcem.config import BackendName, checked
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
-from fastcem.evaluation import evaluate
-from fastcem.module_network import OwnModule
+from fastcem.method.evaluation import evaluate
+from fastcem.policy.module import OwnModule
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.display import Display, as_return
 from fastcem.runs.resume import plan_of, require_trust
-from fastcem.stack import Stack
-from fastcem.streams import Serial
-from fastcem.team import Team
+from fastcem.system.ranks import Ranks
+from fastcem.tracing.streams import Serial
 
 
 @dataclass(frozen=True)
@@ -62,23 +59,20 @@ def score_run(
         config, backend=backend or "gymnasium", device="cpu", threads=None, num_envs=1 if config.num_envs == 1 else None
     )
     try:
-        plan = plan_of(checkpoint, config, env, module, Team())
+        plan = plan_of(checkpoint, config, env, module, Ranks())
     except InputError:
         if backend or checkpoint.contents["backend"] != "envpool":
             raise
-        plan = plan_of(checkpoint, replace(config, backend="envpool"), env, module, Team())
+        plan = plan_of(checkpoint, replace(config, backend="envpool"), env, module, Ranks())
 
     announcing = plan.backend.announcing_compilation or nullcontext
-    stack = Stack.start(plan)._replace(policy=checkpoint.weights(plan.agent, best=best)[None])
-    try:
-        with (
-            plan.backend.running(),
-            torch.no_grad(),
-            announcing(lambda: Display(plan).announce_compilation(sys.stderr)),
-        ):
-            evaluation = evaluate(plan, stack, int(Serial.LATER_EVALUATION), episodes, greedy=greedy)
-    finally:
-        plan.backend.collector.close()
+    state = plan.start()._replace(policy=checkpoint.weights(plan.agent, best=best)[None])
+    with (
+        closing(plan.sampler),
+        plan.backend.running(),
+        announcing(lambda: Display(plan).announce_compilation(sys.stderr)),
+    ):
+        evaluation = evaluate(plan.sampler, state, Serial.LATER_EVALUATION, episodes, greedy=greedy)
     (mean,), (margin,) = evaluation.mean, evaluation.margin
     figures = float(mean), float(mean - margin), float(mean + margin), float(evaluation.returns.std(ddof=1))
     return Score(*figures, episodes, greedy, plan.task.name, plan.backend.name, int(evaluation.cut[0]))

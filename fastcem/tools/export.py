@@ -4,16 +4,14 @@ import logging
 import warnings
 from pathlib import Path
 
-import numpy as np
 import torch
 from gymnasium.spaces import Box, MultiBinary
 from torch import Tensor, nn
 
-from fastcem.heads import Gaussian
-from fastcem.policy import Policy
+from fastcem.policy.policy import Policy
 from fastcem.runs.checkpoint import Checkpoint
-from fastcem.runs.folder import write_whole
-from fastcem.tools.output import output_path, require_extra
+from fastcem.system.files import write_whole
+from fastcem.system.output import output_path, require_extra
 
 
 class _Greedy(nn.Module):
@@ -21,25 +19,17 @@ class _Greedy(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self._agent, self._outputs_of = policy.agent, policy.agent.network.function(policy.weights)
-        head = policy.agent.head
-        constants = head.scaling if isinstance(head, Gaussian) else (np.ravel(getattr(head.space, "start", 0)),)
-        self._constants = [
-            torch.tensor(each, dtype=torch.float32 if each.dtype == float else None) for each in constants
-        ]
+        self._agent, self._outputs_of = policy.agent, policy.agent.model.function(policy.weights)
+        scaling = policy.agent.head.scaling
+        self._scaling = [torch.tensor(each, dtype=torch.float32 if each.dtype == float else None) for each in scaling]
 
     def forward(self, observations: Tensor) -> Tensor:
         features, head = self._agent.features, self._agent.head
         if features.indexed:
             observations = observations - int(getattr(features.space, "start", 0))
         actions = head.best(self._outputs_of(observations.reshape(-1, features.columns).float()))
-        if isinstance(head, Gaussian):
-            middle, half, low, high = self._constants
-            actions = (middle + half * actions).maximum(low).minimum(high)
-            actions = (actions + 0.5).floor().long() if head.is_whole else actions
-        else:
-            actions = actions + self._constants[0]
-        return actions.reshape(-1, *head.space.shape or ())
+        scaled: Tensor = head.scaled(actions, *self._scaling)
+        return (scaled.long() if head.is_whole else scaled).reshape(-1, *head.space.shape or ())
 
 
 def export_run(run_dir: Path | str, output: Path | str | None, module: nn.Module | None, *, best: bool) -> Path:

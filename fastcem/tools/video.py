@@ -18,11 +18,11 @@ from fastcem.config import checked
 from fastcem.envs.lookup import find_spec_of
 from fastcem.envs.task import DEFAULT_TIME_LIMIT
 from fastcem.errors import InputError
-from fastcem.policy import Policy
+from fastcem.policy.policy import Policy
 from fastcem.runs.checkpoint import Checkpoint
-from fastcem.runs.folder import write_whole
 from fastcem.runs.resume import require_trust
-from fastcem.tools.output import output_path, require_extra
+from fastcem.system.files import write_whole
+from fastcem.system.output import output_path, require_extra
 
 _MOST_GIF_FRAMES = 5000  # which are all held in memory
 
@@ -62,7 +62,7 @@ def film(
         if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ["rgb_array"]):
             raise InputError('To be filmed, the environment must have render_mode="rgb_array".')
         time_limit = config.max_episode_steps or max(
-            int(checkpoint.contents["counts"].get("room", 0)), DEFAULT_TIME_LIMIT
+            int(checkpoint.contents["counts"].get("progress.room", 0)), DEFAULT_TIME_LIMIT
         )
         frames = _frames(env, policy, range(seed, seed + episodes), time_limit)
         write_whole(path, (_as_mp4 if is_mp4 else _as_gif)(frames, env.metadata.get("render_fps") or 30))

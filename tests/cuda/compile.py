@@ -17,11 +17,12 @@ from triton.backends.compiler import GPUTarget
 import tests.cuda.probes
 import tests.probes  # noqa: F401 (they register environments)
 from fastcem import Config
-from fastcem.agent import Agent
-from fastcem.backends import Choice, build_backend
-from fastcem.buffer import EpisodeBuffer
-from fastcem.collect import Request
+from fastcem.backends.choice import Choice, build_backend
 from fastcem.envs.lookup import find_task
+from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.episodes.interfaces import Request
+from fastcem.policy.agent import Agent
+from fastcem.presets import Method
 
 # Bytes that a block may have, from the technical specifications in NVIDIA's CUDA programming guide.
 SHARED_MEMORY = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024}
@@ -52,10 +53,10 @@ def launch_all(task, agent):
     backend = build_backend(Choice("fused", torch.device("meta"), "triton"), Config(), task, agent, 1)
     for runs, episodes, serial, training in [(0, 1, 0, True), (1, 2**23, 1, True), (2, 131, 2**60, False)]:
         buffer = EpisodeBuffer.empty(backend.collector.layout, runs, episodes, backend.device, keep_steps=training)
-        weights, seeds = buffer.observations.new_empty(runs, agent.network.weight_count), buffer.lengths.new_empty(runs)
+        weights, seeds = buffer.observations.new_empty(runs, agent.model.weight_count), buffer.lengths.new_empty(runs)
         backend.collector.play(Request(weights, seeds, seeds, serial, 1 + 15 * runs, greedy=not training), buffer)
-        if training and agent.slopes:
-            backend.cross_entropy(weights, buffer, buffer.lengths > 0)
+        if training and backend.collector.layout.slopes:
+            backend.recorded_cross_entropy(weights, buffer, buffer.lengths > 0)
 
 
 if __name__ == "__main__":
@@ -64,8 +65,10 @@ if __name__ == "__main__":
     triton.knobs.nvidia.dump_ptxas_log = True
     for env_id, shape in (case.split("=") for case in cases):
         task = find_task(Config(env_id=env_id))
-        agent = Agent.of(task.observation_space, task.action_space, tuple(map(int, shape.split("x"))), 0.5)
-        print(f"== {env_id} {agent.network}")
+        agent = Agent.of(
+            task.observation_space, task.action_space, Method(hidden=tuple(map(int, shape.split("x")))), None
+        )
+        print(f"== {env_id} {agent.model}")
         with tempfile.TemporaryDirectory() as triton.knobs.cache.dir:
             before = sum(os.times()[:4])  # of the processor, with ptxas's
             launch_all(task, agent)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from fastcem import backends, plan
+from fastcem.backends import choice as backends
+from fastcem.runs import plan
 from tests.standin import StandIn
 
 if not torch.cuda.is_available():

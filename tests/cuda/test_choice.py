@@ -7,10 +7,12 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Discrete
 
-from fastcem import Config, InputError, backends, devices, register, uniform
-from fastcem.backends import choose_backend
+from fastcem import Config, InputError, register, uniform
+from fastcem.backends import choice as backends
+from fastcem.backends.choice import choose_backend
 from fastcem.cli import main
 from fastcem.envs.lookup import find_task
+from fastcem.system import devices
 from tests.standin import StandIn
 from tests.support import plan_for
 

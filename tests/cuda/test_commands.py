@@ -37,7 +37,7 @@ def assert_alike(folder, reference):
     for ours, theirs in zip(read_metrics(Path(folder)), read_metrics(Path(reference)), strict=True):
         for name in ("env_steps", "elites", "reward_mean", "loss"):
             assert float(ours[name]) == pytest.approx(float(theirs[name]), rel=1e-4)
-    gradients = [Checkpoint.load(each).state["mean"] for each in (folder, reference)]  # Adam's average of them
+    gradients = [Checkpoint.load(each).state["adam.mean"] for each in (folder, reference)]  # Adam's average of them
     assert gradients[1].any()
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-6)
 

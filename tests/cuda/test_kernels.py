@@ -8,11 +8,11 @@ import torch
 from gymnasium.spaces import Box, MultiDiscrete
 
 from fastcem import Config, Trainer, load_policy
-from fastcem.collect import Request
-from fastcem.streams import HOLD
+from fastcem.episodes.interfaces import Request
+from fastcem.tracing.streams import STICKY
 from tests.cuda.probes import assert_pythons_results
 from tests.probes.plain import Echo
-from tests.support import all_pairs, assert_right_gradient, constant_policy, plan_for, play, train
+from tests.support import all_pairs, assert_right_gradient, constant_policy, new_buffer, plan_for, play, train
 from tests.test_dynamics import STATES, assert_steps_match
 
 on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -55,8 +55,8 @@ def test_kernels_match_torch(cuda, env_id, hidden, episodes):
         "max_episode_steps": 13 if episodes > 9 else 6,
     }
     fused, plain = plan_for(**settings, **cuda), plan_for(**settings, backend="torch")
-    weights = 2 * fused.agent.network.initial_weights(torch.tensor([episodes]))
-    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "holding": HOLD}):
+    weights = 2 * fused.agent.model.initial_weights(torch.tensor([episodes]))
+    for options in ({"greedy": True}, {"group_size": 3, "gamma": 0.9, "sticky": STICKY}):
         (placed, ours), (_, theirs) = (play(plan, weights, (9,), 10**12, **options) for plan in (fused, plain))
         assert torch.equal(ours.lengths.cpu(), theirs.lengths)
         torch.testing.assert_close(on_cpu(all_pairs(ours)), list(all_pairs(theirs)), rtol=0, atol=1e-4)
@@ -78,7 +78,7 @@ def test_a_uniform_number_stays_below_its_bound(cuda):
 @pytest.mark.parametrize("choices", [[2, 3], [2, 70]])
 def test_an_external_environment_feeds_the_gradient_kernel(cuda, choices):
     plan = plan_for(Echo.maker(Box(-1, 1, (3,)), MultiDiscrete(choices)), hidden=[6], episodes=9, device="cuda")
-    assert type(plan.backend.cross_entropy).__name__ == "CudaCrossEntropy"
+    assert type(plan.backend.recorded_cross_entropy).__name__ == "CudaCrossEntropy"
     assert_right_gradient(plan, *play(plan))
 
 
@@ -87,10 +87,10 @@ def test_a_run_in_a_stack_is_the_run_alone(cuda, hidden):
     plan = plan_for(hidden=hidden, episodes=171, max_episode_steps=12, **cuda)
     weights, stack = play(plan, seeds=(1, 2, 3))
     elite = stack.lengths == stack.lengths.new_tensor([[11], [1000], [10]])
-    losses, gradients = plan.backend.cross_entropy(weights, stack, elite)
+    losses, gradients = plan.backend.recorded_cross_entropy(weights, stack, elite)
     assert losses[1] == 0 and not gradients[1].any()
     own_weights, alone = play(plan, seeds=(3,))
-    loss, gradient = plan.backend.cross_entropy(own_weights, alone, elite[[2]])
+    loss, gradient = plan.backend.recorded_cross_entropy(own_weights, alone, elite[[2]])
     assert all(map(torch.equal, all_pairs(stack, 2), all_pairs(alone)))
     assert loss > 0
     torch.testing.assert_close((losses[2], gradients[2]), (loss[0], gradient[0]))
@@ -101,7 +101,7 @@ def test_a_run_in_a_stack_is_the_run_alone(cuda, hidden):
 def test_huge_logits_give_valid_actions_and_a_finite_loss(cuda, logits, hidden):
     plan = plan_for(env_id="Coin-v0", hidden=hidden, episodes=9, max_episode_steps=2, **cuda)
     weights, buffer = play(plan, constant_policy(plan, logits))
-    loss, gradient = plan.backend.cross_entropy(weights, buffer, buffer.lengths > 0)
+    loss, gradient = plan.backend.recorded_cross_entropy(weights, buffer, buffer.lengths > 0)
     assert set(all_pairs(buffer)[1].flatten().tolist()) == {np.argmax(logits)}
     assert float(loss) == 0 and not gradient.any()
 
@@ -131,10 +131,12 @@ def test_offsets_past_two_to_the_31(cuda, hidden):
         return torch.from_numpy(np.memmap(name, like.numpy().dtype, "w+", shape=shape))
 
     seeds = small.lengths.new_tensor([1, 2])
-    large = replace(plan.new_buffer(2, 5), **{name: vast(name) for name in ("observations", "actions", "slopes")})
+    large = replace(new_buffer(plan, 2, 5), **{name: vast(name) for name in ("observations", "actions", "slopes")})
     plan.backend.collector.play(Request(weights, seeds, 0 * seeds, 0), large)
     assert all(map(torch.equal, all_pairs(large, 1), all_pairs(small, 1)))
-    gradients = [plan.backend.cross_entropy(weights, buffer, small.lengths > 0)[1] for buffer in (large, small)]
+    gradients = [
+        plan.backend.recorded_cross_entropy(weights, buffer, small.lengths > 0)[1] for buffer in (large, small)
+    ]
     assert torch.equal(*gradients)
 
 
@@ -158,7 +160,7 @@ def test_equal_seeds_give_equal_bits(hidden):
     trainers = [Trainer(Config(device="cuda", backend="fused", hidden=hidden)) for _ in range(2)]
     for trainer in trainers * 5:
         trainer.step()
-    assert torch.equal(trainers[0].stack.adam.weights, trainers[1].stack.adam.weights)
+    assert torch.equal(trainers[0].state.adam.weights, trainers[1].state.adam.weights)
 
 
 @pytest.mark.parametrize("env_id", STATES)

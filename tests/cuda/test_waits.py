@@ -7,9 +7,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fastcem import Config, Trainer
-from fastcem.collect import Request
-from fastcem.collect.accumulator import EpisodeAccumulator
-from fastcem.stack import Member, Stack
+from fastcem.episodes.accumulator import EpisodeAccumulator
+from fastcem.episodes.interfaces import Request
+from fastcem.method.state import Hyperparameters
 from tests.standin import StandIn
 from tests.support import plan_for
 
@@ -50,11 +50,11 @@ def test_a_fused_iteration_waits_once(place_kernels, monkeypatch, env_id, kernel
 def test_the_torch_back_end_takes_its_steps_without_waiting(place_kernels, env_id):
     place_kernels("meta")
     plan = plan_for(env_id=env_id, backend="torch", device="cuda")
-    collector, stack, copies = plan.backend.collector, Stack.start(plan), torch.arange(100, device="meta")
+    collector, stack, copies = plan.backend.collector, plan.start(), torch.arange(100, device="meta")
     accumulator = EpisodeAccumulator(collector.layout, 100, copies.device, keep_steps=True)
-    state, outputs_of = (copies.double(),) * 4, plan.agent.network.function(stack.policy[0])
+    state, outputs_of = (copies.double(),) * 4, plan.agent.model.function(stack.policy[0])
     with Watcher() as watcher:
-        request = Request(stack.policy, stack.seeds, stack.seeds, 0, 8)
+        request = Request(stack.policy, stack.constants.seeds, stack.constants.seeds, 0, 8)
         _, ended = collector.advance(request, 0, outputs_of, state, accumulator, copies)
     assert watcher.waits == 0 and ended.is_meta
 
@@ -69,8 +69,8 @@ def test_with_real_values_too_a_fused_iteration_waits_once(env_id):
 
 
 def test_taking_runs_from_a_stack_uploads_their_indices_once(gpu):
-    stack = Stack.start(plan_for(device=gpu.name, episodes=8), [Member(seed, 0.01, 70) for seed in (5, 6, 7)], range(3))
+    stack = plan_for(device=gpu.name, episodes=8).start({run: Hyperparameters(5 + run, 0.01, 70) for run in range(3)})
     before = gpu.waits
     taken = stack.take(np.array([True, False, True]))
     assert (gpu.waits - before, gpu.host_indices) == (gpu.name == "mps", 0)
-    assert taken.seeds.tolist() == [5, 7] and taken.numbers.tolist() == [0, 2]
+    assert taken.constants.seeds.tolist() == [5, 7] and taken.constants.numbers.tolist() == [0, 2]

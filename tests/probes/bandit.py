@@ -1,6 +1,6 @@
 """More actions than a byte can number. The higher the action, the higher the reward."""
 
-from fastcem.streams import uniform
+from fastcem.tracing.streams import uniform
 
 
 def reset(stream):

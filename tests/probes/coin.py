@@ -1,7 +1,7 @@
 """Episodes last 1 or 100 steps by a coin flip. The observation is the step's number."""
 
 from fastcem import xp
-from fastcem.streams import uniform
+from fastcem.tracing.streams import uniform
 
 
 def reset(stream):

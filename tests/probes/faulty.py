@@ -3,7 +3,7 @@
 import math
 
 from fastcem import xp
-from fastcem.streams import uniform
+from fastcem.tracing.streams import uniform
 
 
 def reset(stream):

@@ -1,7 +1,7 @@
 """Odd sizes, fractional rewards, and angles far from zero."""
 
 from fastcem import xp
-from fastcem.streams import uniform
+from fastcem.tracing.streams import uniform
 
 
 def reset(stream):

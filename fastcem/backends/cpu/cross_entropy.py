@@ -1,0 +1,55 @@
+"""The loss step on the CPU: launches the gradient kernel on the slopes that the rollout recorded."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcem.backends.cpu import backprop, shallow
+from fastcem.backends.cpu.gradient import Block, gradient_kernel
+from fastcem.backends.cpu.layers import Layers
+from fastcem.backends.cpu.workers import Workers
+from fastcem.backends.packing import Packing
+from fastcem.episodes.buffer import EpisodeBuffer
+
+
+def _chunk_count(episodes: int, weight_count: int) -> int:
+    """Chunks are summed apart and then in order. Their count ignores the threads, so the bits do too."""
+    # Each chunk writes out a whole gradient, which takes enough episodes, and enough work, to be worth it.
+    return max(1, min(episodes // 16, episodes * weight_count // 60_000, 128))
+
+
+class CpuCrossEntropy:
+    def __init__(self, packing: Packing, workers: Workers) -> None:
+        self._packing, self._network, self._workers = packing, (network := packing.network), workers
+        self._way = shallow.SHALLOW if shallow.applies_to(packing) else backprop.GENERAL
+        self._kernel = gradient_kernel(self._way, network.sizes[0], packing.free_outputs)
+        self._sizes = np.array(network.sizes)
+        self._memory: dict[int, tuple[Any, ...]] = {}
+
+    def _memory_of(self, thread: int) -> tuple[Any, ...]:
+        if thread not in self._memory:
+            packing, way = self._packing, self._way
+            block, workspace = Block.zeros(packing, way.samples), way.allocate(packing.network.sizes)
+            self._memory[thread] = Layers.zeros(packing), Layers.zeros(packing), block, workspace
+        return self._memory[thread]
+
+    def scratch_bytes(self, episodes: int) -> int:
+        chunks = _chunk_count(episodes, self._network.weight_count)
+        per_thread = 3 * Layers.bytes_for(self._packing)
+        return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
+
+    def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
+        batch, chosen = buffer.arrays, elite.numpy()
+        (runs, episodes), weight_count = chosen.shape, self._network.weight_count
+        chunks = _chunk_count(episodes, weight_count)
+        gradients = np.empty((runs, chunks, weight_count), np.float32)
+        arguments = (weights.numpy(), self._sizes, batch, chosen, gradients)
+        self._workers.run(
+            lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
+            runs,
+            most_threads=runs * chunks,
+            multiply_adds=int(np.vdot(batch.lengths, chosen)) * weight_count,
+        )
+        return torch.from_numpy((batch.losses * chosen).sum(1)), torch.from_numpy(gradients.sum(1))

@@ -1,0 +1,161 @@
+"""The kernel that plays whole episodes: policy, sampling, physics and recording, a copy to a lane."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcem.backends import traced
+from fastcem.backends.cpu.accumulator import Accumulator, accumulate, emit, put_down
+from fastcem.backends.cpu.forward import compute_logits, look_up_logits
+from fastcem.backends.cpu.jit import helper, kernel, traced_helper
+from fastcem.backends.cpu.layers import Array, Layers, unflatten
+from fastcem.backends.cpu.sampling import Draw, Scratch, choose, choose_reals, open_stream
+from fastcem.backends.cpu.vector import (
+    Lanes,
+    as_lanes,
+    lane_bits,
+    load,
+    load_rows,
+    lowest_lane,
+    select,
+    store,
+    take_ticket,
+)
+from fastcem.backends.packing import Packing
+from fastcem.envs.dynamics import Sources
+from fastcem.episodes.buffer import SHARE, Batch
+from fastcem.policy.heads import Gaussian, Head
+from fastcem.tracing.xp import State
+
+IDLE = -1  # in place of an episode's number
+
+
+class RolloutSettings(NamedTuple):
+    first_serial: int
+    group_size: int
+    gamma: float
+    greedy: bool
+    time_limit: int
+    lanes: int
+    noise: float
+    reach: float
+
+
+@helper
+def _present(observation: State, inputs: Array) -> Lanes:
+    """Give the network its inputs. Returns zero, or NaN in a lane where one of them is not finite."""
+    poison = as_lanes(0, np.float32)
+    for feature in range(len(observation)):
+        value = as_lanes(observation[feature], np.float32)
+        store(inputs, feature, 0, value)
+        poison += 0 * value
+    return poison
+
+
+@helper
+def _next_episode(last: int, tickets: Array, run: int) -> int:
+    """The episode after `last` in this thread's share, or else the first of a new share."""
+    return last + 1 if (last + 1) % SHARE else take_ticket(tickets, run) * SHARE
+
+
+@helper
+def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int]:
+    """Rows for this thread alone. Any SHARE episodes fit, so it never needs more stretches than shares."""
+    first = take_ticket(stretches, run) * SHARE * time_limit
+    return first, first + SHARE * time_limit
+
+
+def rollout_kernel(sources: Sources, head: Head, packing: Packing) -> Any:
+    """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
+    features = 0 if packing.is_table else packing.network.sizes[0]
+    return _rollout_kernel(sources, features, packing.free_outputs, head.parts, isinstance(head, Gaussian))
+
+
+@cache
+def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, gaussian: bool) -> Any:
+    reset, observe, step = map(traced_helper, sources)
+    is_table, slopes, choices = not features, outputs if features else 0, outputs + 1
+
+    def play(
+        layers: Layers,
+        scratch: Scratch,
+        accumulator: Accumulator,
+        tickets: Array,
+        weights: Array,
+        sizes: Array,
+        seeds: Array,
+        sticky: Array,
+        settings: RolloutSettings,
+        tables: tuple[Array, ...],
+        batch: Batch[Array],
+        stretches: Array,
+    ) -> int:
+        """Returns how many steps its lanes took together."""
+        (runs, episode_count), zero, rounds = batch.lengths.shape, as_lanes(0, np.float64), 0
+        fresh_totals = as_lanes(0, np.int64), zero, zero, as_lanes(0, np.float32), zero + 1
+        for run in range(runs):
+            if tickets[run] * SHARE >= episode_count:
+                continue  # other threads have taken all of this run
+            if not is_table:
+                unflatten(weights[run], sizes, layers)
+            store(accumulator.episodes, 0, 0, IDLE)
+            seed = as_lanes(seeds[run], np.int64)
+            stream = world = seed, seed
+            state = reset(world, tables)
+            length, total, score, loss, discount = fresh_totals
+            playing = ended = length == 0
+            free_lanes, last_started = (1 << settings.lanes) - 1, IDLE
+            row = stretch_end = 0
+
+            while True:
+                if free_lanes:
+                    # Emit the episodes that have ended, and start the next ones in their lanes at once.
+                    put_down(accumulator, length, total, score, loss)
+                    while free_lanes:
+                        lane = lowest_lane(free_lanes)
+                        free_lanes &= free_lanes - 1
+                        if accumulator.episodes[0, lane] != IDLE:
+                            steps = accumulator.lengths[0, lane]
+                            if row + steps > stretch_end:
+                                row, stretch_end = _next_stretch(stretches, run, settings.time_limit)
+                            emit(accumulator, lane, batch, run, row)
+                            row += steps
+                        if last_started < episode_count:
+                            last_started = _next_episode(last_started, tickets, run)
+                        accumulator.episodes[0, lane] = last_started if last_started < episode_count else IDLE
+                        accumulator.episodes[1, lane] = last_started - last_started % settings.group_size
+                    episodes = load(accumulator.episodes, 0, 0)
+                    playing = episodes != IDLE
+                    if not lane_bits(playing):
+                        break
+                    stream = world = open_stream(seed, settings.first_serial + episodes)
+                    if settings.group_size > 1:
+                        world = open_stream(seed, settings.first_serial + load(accumulator.episodes, 1, 0))
+                    state = select(ended, reset(world, tables), state)
+                    totals = length, total, score, loss, discount
+                    length, total, score, loss, discount = select(ended, fresh_totals, totals)
+
+                observation = observe(state)
+                poison = _present(observation, scratch.activations[0])
+                if is_table:
+                    look_up_logits(weights[run], scratch.activations[0], scratch.logits, outputs)
+                else:
+                    compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
+                draw = Draw(stream, length, sticky[run], settings.greedy)
+                if gaussian:
+                    loss += choose_reals(scratch, parts, draw, settings.noise, settings.reach)
+                else:
+                    loss += choose(scratch, 0, 0, choices, draw)
+                state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
+                if batch.actions.size:
+                    accumulate(accumulator, length, observation, scratch, parts, slopes)
+                total, score, discount = total + reward + poison, score + discount * reward, discount * settings.gamma
+                # An idle lane steps on with the rest, and its length must stay inside the accumulator.
+                length = select(playing, length + 1, 0)
+                spoilt = 0 * total != 0
+                ended = playing & (terminated | (length == settings.time_limit) | spoilt)
+                free_lanes, rounds = lane_bits(ended), rounds + 1
+        return rounds
+
+    return kernel(play, (sources, traced.SOURCES, features, outputs, parts, gaussian))

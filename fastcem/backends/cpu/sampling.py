@@ -1,0 +1,90 @@
+"""Turns the network's outputs into an action for each lane.
+
+The loss is the action's cross-entropy. Its slopes at the outputs are at hand now, and would cost the
+gradient a second pass through the head, so they are kept too.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastcem.backends import traced
+from fastcem.backends.cpu.jit import helper, traced_helper
+from fastcem.backends.cpu.layers import ROWS, Array, aligned_zeros
+from fastcem.backends.cpu.maths import at_least, exp, log
+from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, store
+from fastcem.policy.agent import Agent
+from fastcem.tracing.streams import Stream
+
+open_stream, action_chance, action_noise, gaussian_step = map(traced_helper, traced.SOURCES)
+
+
+class Draw(NamedTuple):
+    """Which random numbers sample each lane's action."""
+
+    stream: Stream
+    step: Lanes
+    sticky: int
+    greedy: bool
+
+
+class Scratch(NamedTuple):
+    activations: Array  # [layer, unit, lane]; layer 0 is the observation
+    logits: Array  # [1 + free output, lane]; row 0 is the first logit of a lone softmax
+    slopes: Array  # likewise
+    actions: Array  # [part, lane]
+
+    @classmethod
+    def zeros(cls, agent: Agent, *, runs_layers: bool) -> "Scratch":
+        inputs = agent.model.sizes[:-2] if runs_layers else (agent.features.columns,)
+        rows = agent.head.outputs + 1
+        shapes = [(len(inputs), max(inputs) + 2 * ROWS), (rows,), (rows,), (agent.head.parts,)]
+        return cls(*(aligned_zeros(*shape, LANES) for shape in shapes))
+
+
+@helper
+def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw) -> Lanes:
+    """One choice from `count` rows of logits: the first at which the cumulative probability passes a chance."""
+    logits = numerators = scratch.logits  # overwritten in place
+    top, chosen = load(logits, first, 0), as_lanes(0, np.float32)
+    if draw.greedy:
+        for action in range(1, count):
+            logit = load(logits, first + action, 0)
+            top, chosen = select(logit > top, logit, top), select(logit > top, action, chosen)
+        store(scratch.actions, part, 0, chosen)
+        return as_lanes(0, np.float32)
+
+    for action in range(1, count):
+        top = at_least(load(logits, first + action, 0), top)
+    total = as_lanes(0, np.float32)
+    for action in range(count):
+        numerator = exp(load(logits, first + action, 0) - top)
+        store(numerators, first + action, 0, numerator)
+        total += numerator
+
+    remaining = as_lanes(action_chance(draw.stream, draw.step, draw.sticky, part), np.float32) * total
+    chosen_numerator = load(numerators, first, 0)
+    for action in range(1, count):
+        remaining -= load(numerators, first + action - 1, 0)
+        chosen = select(remaining >= 0, action, chosen)
+        chosen_numerator = select(remaining >= 0, load(numerators, first + action, 0), chosen_numerator)
+    store(scratch.actions, part, 0, chosen)
+
+    scale = 1 / total
+    for action in range(first == 0, count):
+        probability = load(numerators, first + action, 0) * scale
+        store(scratch.slopes, first + action, 0, select(chosen == action, probability - 1, probability))
+    return -log(chosen_numerator * scale)
+
+
+@helper
+def choose_reals(scratch: Scratch, parts: int, draw: Draw, noise: float, reach: float) -> Lanes:
+    total = as_lanes(0, np.float32)
+    for part in range(parts):
+        deviation = as_lanes(0, np.float64) if draw.greedy else action_noise(draw.stream, draw.step, draw.sticky, part)
+        output = as_lanes(load(scratch.logits, 1 + part, 0), np.float64)
+        action, loss, slope = gaussian_step(output, deviation, noise, reach)
+        store(scratch.actions, part, 0, action)
+        store(scratch.slopes, 1 + part, 0, slope)
+        total += as_lanes(loss, np.float32)
+    return total

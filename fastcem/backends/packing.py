@@ -1,0 +1,44 @@
+"""How the kernels take a policy.
+
+A softmax depends only on differences. So for a lone softmax they compute each logit less the first, and skip that one:
+the outputs that remain are the free ones.
+"""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fastcem.policy.agent import Agent
+from fastcem.policy.network import Network, Table
+
+
+@dataclass(frozen=True)
+class Packing:
+    network: Network
+    skipped: int  # 1 or 0
+
+    @classmethod
+    def of(cls, agent: Agent) -> "Packing | None":
+        """None for a module, which no kernel can run."""
+        return cls(agent.model, len(agent.head.choices) == 1) if isinstance(agent.model, Network) else None
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the kernels look the outputs up. They then have no layers, and no gradient."""
+        return isinstance(self.network, Table)
+
+    @property
+    def free_outputs(self) -> int:
+        return self.network.sizes[-1] - self.skipped
+
+    @property
+    def slopes(self) -> int:
+        """How many a gradient kernel needs of each step."""
+        return 0 if self.is_table else self.free_outputs
+
+    def free_tables(self, weights: Tensor) -> Tensor:
+        """Every run's free outputs for every state, flat."""
+        tables = weights.new_empty(len(weights), self.network.sizes[0], self.network.sizes[-1])
+        for run in range(len(weights)):  # a batched product would round a run among others differently
+            tables[run] = self.network.one_hot_outputs(weights[run])
+        return (tables[..., 1:] - tables[..., :1] if self.skipped else tables).flatten(1)

@@ -1,0 +1,1 @@
+"""Plain tensor code for any device, which the kernels are tested against."""

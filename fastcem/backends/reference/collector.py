@@ -1,0 +1,97 @@
+"""The `torch` collector: plain tensor code on any device, and the reference for the kernels."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from fastcem.envs.dynamics import Dynamics
+from fastcem.episodes.accumulator import EpisodeAccumulator, Finished, fill
+from fastcem.episodes.buffer import EpisodeBuffer, Layout
+from fastcem.episodes.interfaces import Collector, Request
+from fastcem.policy.agent import Agent
+from fastcem.tracing import xp
+from fastcem.tracing.streams import Stream, open_stream
+from fastcem.tracing.symbols import define
+from fastcem.tracing.xp import State
+
+# Looking for finished episodes makes the host wait for a GPU, so it is done only every few steps.
+_STEPS_BETWEEN_LOOKS = 16
+_INDEX_BYTES = 24  # a step, while episodes are emitted
+
+
+class TorchCollector(Collector):
+    def __init__(self, dynamics: Dynamics, agent: Agent, time_limit: int, device: torch.device, num_envs: int) -> None:
+        self.layout = Layout.of(agent, time_limit)
+        self._agent, self._num_envs = agent, num_envs
+        self._reset, self._observe, self._step = (define(source, xp=xp) for source in dynamics.sources)
+        self._tables = [torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.tables]
+
+    def scratch_bytes(self, episodes: int, time_limit: int) -> int:
+        step_bytes = 2 * self.layout.bytes_per_step + _INDEX_BYTES
+        steps = time_limit + 4 * _STEPS_BETWEEN_LOOKS
+        return min(episodes, self._num_envs) * (steps * step_bytes + 2 * 4 * max(self._agent.model.sizes[1:]))
+
+    @torch.no_grad()
+    def play(self, request: Request, buffer: EpisodeBuffer) -> None:
+        for run in range(len(request.weights)):
+            fill(buffer, run, self._play_run(request, run, buffer))
+
+    def _play_run(self, request: Request, run: int, buffer: EpisodeBuffer) -> Iterator[Finished]:
+        episode_count, layout = buffer.lengths.shape[1], self.layout._replace(time_limit=buffer.time_limit)
+        device, outputs_of = request.weights.device, self._agent.model.function(request.weights[run])
+        copies = torch.arange(min(self._num_envs, episode_count), device=device)
+        accumulator = EpisodeAccumulator(layout, len(copies), device, keep_steps=buffer.keeps_steps)
+
+        def begin(free: Tensor, first: int) -> State:
+            episodes = torch.arange(first, first + len(free), device=device)
+            accumulator.begin(free, episodes)
+            return tuple(self._reset(_stream(request, run, episodes, request.group_size), self._tables))
+
+        state, started = begin(copies, 0), len(copies)
+        while len(copies):
+            state, ended = self.advance(request, run, outputs_of, state, accumulator, copies)
+            if not len(free := copies[ended]):
+                continue
+            yield accumulator.emit(free)
+            going = (~ended).nonzero()[:, 0]
+            copies, state = copies[going], tuple(part[going] for part in state)
+            if len(free := free[: episode_count - started]):
+                state = tuple(torch.cat(parts) for parts in zip(state, begin(free, started), strict=True))
+                copies, started = torch.cat([copies, free]), started + len(free)
+
+    def advance(
+        self,
+        request: Request,
+        run: int,
+        outputs_of: Callable[[Tensor], Tensor],
+        state: State,
+        accumulator: EpisodeAccumulator,
+        copies: Tensor,
+    ) -> tuple[State, Tensor]:
+        """Take a few steps without waiting for the device. Also says whose episodes have ended."""
+        head, time_limit, episodes = self._agent.head, accumulator.time_limit, accumulator.episodes[copies]
+        ahead = torch.arange(min(_STEPS_BETWEEN_LOOKS, time_limit), device=copies.device)
+        numbers = accumulator.held.lengths[copies] + ahead[:, None]  # [step, copy]
+        self.lane_steps += numbers.numel()
+        world, steps = _stream(request, run, episodes, request.group_size), []
+        if not request.greedy:
+            stream, parts = _stream(request, run, episodes[:, None], 1), torch.arange(head.parts, device=copies.device)
+            randomness = head.randomness(stream, numbers[..., None], request.sticky[run], parts).float()
+        for index, number in enumerate(numbers):
+            observation = torch.stack(self._observe(state)).float().T
+            outputs = outputs_of(observation)
+            action = head.best(outputs) if request.greedy else head.sample(outputs, randomness[index])
+            state, reward, terminated = self._step(state, xp.real(action).unbind(1), world, number, self._tables)
+            steps.append((observation, action, reward, terminated))
+
+        observations, actions, rewards, terminated = (torch.stack(column) for column in zip(*steps, strict=True))
+        # An observation that is not finite spoils the reward, and such a reward ends the episode.
+        rewards += (0 * observations).sum(2)
+        ends = terminated | (numbers + 1 >= time_limit) | ~rewards.isfinite()
+        accumulator.add(copies, observations, actions, rewards, ends.cumsum(0) == ends.long(), request.gamma)
+        return state, ends.any(0)
+
+
+def _stream(request: Request, run: int, episodes: Tensor, group_size: int) -> Stream:
+    return open_stream(request.seeds[run], request.first_serial + episodes - episodes % group_size)

@@ -1,0 +1,1 @@
+"""Where episodes are held, and the interfaces that fill and read them."""

@@ -1,1 +1,0 @@
-"""Environments that fastcem can only step: Gymnasium's and EnvPool's."""

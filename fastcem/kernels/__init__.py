@@ -1,1 +1,0 @@
-"""Compiled kernels, a package for each kind of device."""

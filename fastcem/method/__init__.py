@@ -1,0 +1,1 @@
+"""The steps of the cross-entropy method, its state, and when it stops."""

@@ -1,0 +1,122 @@
+"""Step 1: plays episodes to their own end, however long, in memory that follows their length.
+
+A buffer has room for so many steps of each episode. If an episode fills it, the batch is played again in a larger
+one. Where the task has no time limit, one such episode is first played on, to see whether it ends at all.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from fastcem.backends.choice import Backend
+from fastcem.backends.memory import require_room
+from fastcem.envs.task import Task
+from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.episodes.interfaces import Request
+from fastcem.errors import RunsFailed
+from fastcem.method.progress import PerRun
+from fastcem.method.state import TrainState
+from fastcem.system.ranks import Ranks, Share
+
+ENDLESS = 100_000  # steps, after which an episode is taken never to end
+
+
+class Rollouts(NamedTuple):
+    """A batch of episodes, of which this rank holds a share."""
+
+    buffer: EpisodeBuffer
+    share: Share
+    met_endless: bool
+    spare_steps: int  # for each run, in episodes that were played again or only to see their end
+
+    @property
+    def returns(self) -> Tensor:
+        return self.share.joined(self.buffer.returns)
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.share.joined(self.buffer.lengths)
+
+
+class Sampler:
+    def __init__(self, task: Task, backend: Backend, ranks: Ranks, first_room: int) -> None:
+        self.task, self.backend, self.ranks, self.first_room = task, backend, ranks, first_room
+        self._reusable: EpisodeBuffer | None = None
+
+    def play(self, request: Request, episodes: int, room: int, *, keep_steps: bool, may_scout: bool = True) -> Rollouts:
+        """The steps that are kept last until the next such batch, or for good after `give_away`."""
+        task, collector, runs, spare_steps = self.task, self.backend.collector, len(request.seeds), 0
+        share = self.ranks.share(
+            episodes, episodes if collector.evaluates_alone and not keep_steps else request.group_size
+        )
+        own_request = request._replace(first_serial=request.first_serial + share.start)
+        room = max(room, self.first_room if keep_steps else task.time_limit)
+        while True:
+            collector.play(own_request, buffer := self.buffer_for(runs, share.size, room, keep_steps=keep_steps))
+            played = Rollouts(buffer, share, False, spare_steps)
+            if room >= task.time_limit and not (task.may_outlast_cut and may_scout and room < ENDLESS):
+                return played
+            filled = (lengths := played.lengths.cpu()) == room
+            if room < task.time_limit and filled.any():
+                room = min(4 * room, task.time_limit)
+            elif len(cut := filled[:, :: request.group_size].nonzero()):  # a group's first can be played alone
+                run, group = cut[0].tolist()
+                length = self._uncut_length(request.of_run(run), group * request.group_size)
+                spare_steps += length
+                # One that is shorter this time tells nothing: the environment does not replay a seed.
+                if not room <= length < ENDLESS:
+                    return Rollouts(buffer, share, length == ENDLESS, spare_steps)
+                room = min(2 * length, ENDLESS)
+            else:
+                return played
+            spare_steps += int(lengths.sum()) // runs
+            if keep_steps:
+                require_room(self.backend, runs, share.size, room)
+
+    def _uncut_length(self, request: Request, episode: int) -> int:
+        buffer = self.buffer_for(1, 1, ENDLESS, keep_steps=False)
+        self.backend.collector.play(request._replace(first_serial=request.first_serial + episode, group_size=1), buffer)
+        return self.ranks.from_first(int(buffer.lengths[0, 0]))
+
+    def buffer_for(self, runs: int, episodes: int, room: int, *, keep_steps: bool) -> EpisodeBuffer:
+        layout, device = self.backend.collector.layout._replace(time_limit=room), self.backend.device
+        if not keep_steps:
+            return EpisodeBuffer.empty(layout, runs, episodes, device, keep_steps=False)
+        if not (self._reusable and self._reusable.holds(runs, episodes, room)):
+            self.give_away()  # so that there are never two
+            self._reusable = EpisodeBuffer.empty(layout, runs, episodes, device)
+        self._reusable = self._reusable.first(runs)
+        return self._reusable
+
+    def give_away(self) -> None:
+        self._reusable = None
+
+    def close(self) -> None:
+        self.give_away()
+        self.backend.collector.close()
+
+    def load_kernels(self, on_compile: Callable[[], None]) -> None:
+        """Load or compile the back end's kernels, by launching them on no runs at all."""
+        if not (backend := self.backend).announcing_compilation:
+            return
+        buffer = self.buffer_for(0, 1, 1, keep_steps=True)
+        weights = buffer.observations.new_empty(0, backend.agent.model.weight_count)
+        with backend.announcing_compilation(on_compile):
+            backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
+            backend.recorded_cross_entropy(weights, buffer, elite=buffer.lengths > 0)
+
+    def require_finite(self, state: TrainState, episodes: Rollouts, total_returns: PerRun) -> None:
+        """Collectors end an episode at its first non-finite observation or reward, and spoil its return."""
+        if (finite := np.isfinite(total_returns)).all():
+            return
+        place, buffer = "on another rank", episodes.buffer
+        for run, episode in (~buffer.returns.isfinite()).nonzero()[:1].tolist():
+            place = f"at step {int(buffer.lengths[run, episode])} of episode {episode} of a batch"
+        fault = "observation or reward"
+        if self.backend.agent.features.indexed:
+            fault = "reward, or a state outside its space"
+        raise RunsFailed(
+            f"{self.task.name} gave a non-finite {fault} {place}.", state.constants.numbers[~finite].tolist()
+        )

@@ -1,0 +1,58 @@
+"""The shape of a policy: from observations to features, through a model, to a head that gives actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gymnasium import Space
+from torch import Tensor, nn
+
+from fastcem.policy.features import Features
+from fastcem.policy.heads import Head, head_for
+from fastcem.policy.module import ModuleModel
+from fastcem.policy.network import Network, Table
+from fastcem.presets import Method
+
+
+class Model(Protocol):
+    """A network, a table or a user's module, as functions of flat [run, weight] weights."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Of its inputs, any known hidden layers, and its outputs."""
+
+    @property
+    def weight_count(self) -> int: ...
+
+    def initial_weights(self, seeds: Tensor) -> Tensor: ...
+
+    def untrained_state(self) -> dict[str, Tensor] | None:
+        """What a checkpoint needs beside the weights. None if it needs no code of the user's either."""
+
+    def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        """One run's, from [sample, column] observations to [sample, output]."""
+
+    def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """Weights that do to x what these do to `(x - shift) * scale`."""
+
+    def unfold_gradient(self, gradient: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """From the gradient at the folded weights, by the chain rule."""
+
+
+@dataclass(frozen=True)
+class Agent:
+    features: Features
+    model: Model
+    head: Head
+
+    @classmethod
+    def of(cls, observations: Space[Any], actions: Space[Any], method: Method, module: nn.Module | None) -> "Agent":
+        features, head = Features(observations), head_for(actions, method.noise, method.widest_range)
+        if module is not None:
+            return cls(features, ModuleModel(module, features, head.outputs), head)
+        sizes = (features.inputs, *method.hidden, head.outputs)
+        return cls(features, Table(sizes) if features.indexed else Network(sizes), head)
+
+    @property
+    def has_module(self) -> bool:
+        return self.model.untrained_state() is not None

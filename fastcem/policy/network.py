@@ -1,0 +1,86 @@
+"""The policy's ReLU network, as functions of one flat vector of weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from fastcem.tracing.streams import Serial, draw, open_stream
+
+
+@dataclass(frozen=True)
+class Network:
+    """The shape of a network: (features, *hidden widths, outputs).
+
+    Its flat weights hold one [inputs + 1, outputs] matrix a layer, with the biases as the last row.
+    """
+
+    sizes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self.sizes))
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    def untrained_state(self) -> None:
+        return None
+
+    def matrices(self, weights: Tensor) -> list[Tensor]:
+        """Views of [..., weight] weights: an [..., inputs + 1, outputs] matrix a layer."""
+        shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
+        parts = weights.split([rows * columns for rows, columns in shapes], -1)
+        return [part.unflatten(-1, shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Views of one run's weights: an [inputs, outputs] matrix and an [outputs] bias a layer."""
+        return [(matrix[:-1], matrix[-1]) for matrix in self.matrices(weights)]
+
+    def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(outputs_of, self.layers(weights))
+
+    def one_hot_outputs(self, weights: Tensor) -> Tensor:
+        """One run's [input, output], for every one-hot input."""
+        (matrix, bias), *rest = self.layers(weights)
+        return outputs_of(rest, (matrix + bias).relu_())
+
+    def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        first = self.matrices(folded := weights.clone())[0]
+        first[:, :-1] *= scale[..., None]
+        first[:, -1] -= (first[:, :-1] * shift[..., None]).cumsum(1)[:, -1]  # in order, however many runs there are
+        return folded
+
+    def unfold_gradient(self, gradient: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        first = self.matrices(unfolded := gradient.clone())[0]
+        first[:, :-1] = (first[:, :-1] - shift[..., None] * first[:, -1:]) * scale[..., None]
+        return unfolded
+
+    def initial_weights(self, seeds: Tensor) -> Tensor:
+        """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""
+        with torch.device(seeds.device):
+            shapes = pairwise(self.sizes)
+            bounds = torch.cat([torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in shapes])
+            stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
+            chances: Tensor = draw(stream, torch.arange(len(bounds)))
+        return ((2 * chances - 1) * bounds).float()
+
+
+class Table(Network):
+    """A network on a Discrete observation. It is given the index, and runs once for each state."""
+
+    def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
+        table = self.one_hot_outputs(weights)
+        return lambda indices: table[indices[:, 0].nan_to_num().long()]
+
+
+def outputs_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:
+    """[sample, feature] to [sample, output]."""
+    activations = observations
+    for matrix, bias in layers[:-1]:
+        activations = torch.addmm(bias, activations, matrix).relu_()
+    matrix, bias = layers[-1]
+    return torch.addmm(bias, activations, matrix)

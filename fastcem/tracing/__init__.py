@@ -1,0 +1,1 @@
+"""Functions of values that are written once, and run on tensors, arrays and in every kernel."""
