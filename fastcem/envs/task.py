@@ -26,6 +26,7 @@ class Task:
     reward_threshold: float | None = None
     note: str | None = None
     is_cut: bool = False  # whether the limit is only fastcem's, and so no part of the task
+    is_masked: bool = False  # whether it says, at each step, which actions are legal
 
     @property
     def may_outlast_cut(self) -> bool:

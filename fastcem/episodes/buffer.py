@@ -27,16 +27,19 @@ class Layout(NamedTuple):
     parts: int  # of an action
     action_dtype: torch.dtype
     slopes: int
+    masks: int  # a column for each choice, if some can be illegal
     time_major: bool  # whether the episodes lie side by side, not end to end
+    rewards: int = 0  # 1 if each step's is kept
 
     @classmethod
     def of(cls, agent: Agent, time_limit: int, slopes: int = 0, *, time_major: bool = False) -> "Layout":
         head = agent.head
-        return cls(time_limit, agent.features.columns, head.parts, head.dtype, slopes, time_major)
+        return cls(time_limit, agent.features.columns, head.parts, head.dtype, slopes, agent.mask_size, time_major)
 
     @property
     def bytes_per_step(self) -> int:
-        return (self.columns + self.slopes) * torch.float32.itemsize + self.parts * self.action_dtype.itemsize
+        reals = self.columns + self.slopes + self.rewards
+        return reals * torch.float32.itemsize + self.parts * self.action_dtype.itemsize + self.masks
 
 
 class Batch(NamedTuple, Generic[Array]):
@@ -46,14 +49,17 @@ class Batch(NamedTuple, Generic[Array]):
     actions: Array  # [row, part]
     # What the policy that played already knew about the loss, for a gradient kernel to start from.
     slopes: Array  # [row, output]: of each step's cross-entropy, at the network's free outputs
+    masks: Array  # [row, choice]: 1 where it was legal
+    rewards: Array  # [row, 1 or 0]
     starts: Array  # [episode]
     lengths: Array  # [episode]
     returns: Array  # [episode]
     scores: Array  # [episode]: the discounted returns, which are ranked
     losses: Array  # [episode]: the sum of its steps' cross-entropies, if there are slopes
+    truncated: Array  # [episode]: 1 if it was stopped, not terminated; only where rewards are kept
 
 
-OF_STEPS = ("observations", "actions", "slopes")  # the other fields have an entry for each episode
+OF_STEPS = ("observations", "actions", "slopes", "masks", "rewards")  # the other fields are of episodes
 
 
 def empty_batch(
@@ -63,7 +69,9 @@ def empty_batch(
         _empty((*rows, layout.columns), torch.float32, device),
         _empty((*rows, layout.parts), layout.action_dtype, device),
         _empty((*rows, layout.slopes), torch.float32, device),
-        *(_empty(episodes, dtype, device) for dtype in [torch.int64] * 2 + [xp.real_dtype(device)] * 3),
+        _empty((*rows, layout.masks), torch.uint8, device),
+        _empty((*rows, layout.rewards), torch.float32, device),
+        *(_empty(episodes, dtype, device) for dtype in [torch.int64] * 2 + [xp.real_dtype(device)] * 3 + [torch.uint8]),
     )
 
 
@@ -95,21 +103,30 @@ class EpisodeBuffer:
     observations: Tensor
     actions: Tensor
     slopes: Tensor
+    masks: Tensor
+    rewards: Tensor
     starts: Tensor
     lengths: Tensor
     returns: Tensor
     scores: Tensor
     losses: Tensor
-    stride: int
-    time_limit: int
+    truncated: Tensor
+    layout: Layout
 
     @classmethod
     def empty(
         cls, layout: Layout, runs: int, episodes: int, device: torch.device, *, keep_steps: bool = True
     ) -> "EpisodeBuffer":
         rows = room_for(episodes) * layout.time_limit * keep_steps
-        batch = empty_batch(layout, (runs, rows), (runs, episodes), device)
-        return cls(*batch, episodes if layout.time_major else 1, layout.time_limit)
+        return cls(*empty_batch(layout, (runs, rows), (runs, episodes), device), layout)
+
+    @property
+    def stride(self) -> int:
+        return self.lengths.shape[1] if self.layout.time_major else 1
+
+    @property
+    def time_limit(self) -> int:
+        return self.layout.time_limit
 
     @property
     def keeps_steps(self) -> bool:
@@ -130,9 +147,13 @@ class EpisodeBuffer:
         """The same memory, for fewer runs."""
         if runs == self.lengths.shape[0]:
             return self
-        return EpisodeBuffer(*Batch(*(tensor[:runs] for tensor in self.tensors)), self.stride, self.time_limit)
+        return EpisodeBuffer(*Batch(*(tensor[:runs] for tensor in self.tensors)), self.layout)
+
+    def rows(self, run: int, chosen: Tensor | slice) -> Tensor:
+        """Of the chosen episodes (a mask, or indices), end to end."""
+        return ragged_range(self.starts[run, chosen], self.lengths[run, chosen], self.stride)
 
     def pairs(self, run: int, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        """The observations and actions of the chosen episodes (a mask, or indices), end to end."""
-        rows = ragged_range(self.starts[run, chosen], self.lengths[run, chosen], self.stride)
+        """The observations and actions of the chosen episodes."""
+        rows = self.rows(run, chosen)
         return self.observations[run].index_select(0, rows), self.actions[run].index_select(0, rows)

@@ -21,6 +21,7 @@ class Request(NamedTuple):
     group_size: int = 1
     gamma: float = 1.0
     greedy: bool = False
+    noise: Tensor | None = None  # [run, real part], in place of the head's own
 
     def of_run(self, run: int, device: str | None = None) -> "Request":
         own = {

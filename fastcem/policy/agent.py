@@ -44,14 +44,28 @@ class Agent:
     features: Features
     model: Model
     head: Head
+    is_masked: bool = False  # whether it is told which actions are legal
 
     @classmethod
-    def of(cls, observations: Space[Any], actions: Space[Any], method: Method, module: nn.Module | None) -> "Agent":
+    def of(
+        cls,
+        observations: Space[Any],
+        actions: Space[Any],
+        method: Method,
+        module: nn.Module | None,
+        *,
+        is_masked: bool = False,
+    ) -> "Agent":
         features, head = Features(observations), head_for(actions, method.noise, method.widest_range)
         if module is not None:
-            return cls(features, ModuleModel(module, features, head.outputs), head)
+            return cls(features, ModuleModel(module, features, head.outputs), head, is_masked)
         sizes = (features.inputs, *method.hidden, head.outputs)
-        return cls(features, Table(sizes) if features.indexed else Network(sizes), head)
+        return cls(features, Table(sizes) if features.indexed else Network(sizes), head, is_masked)
+
+    @property
+    def mask_size(self) -> int:
+        """A mask has each part's choices end to end."""
+        return sum(self.head.choices) * self.is_masked
 
     @property
     def has_module(self) -> bool:

@@ -30,7 +30,7 @@ class Categorical:
 
     randomness = staticmethod(action_chance)
     noise = reach = 1.0  # unused, but kernels take them of every head
-    is_whole = True
+    is_whole, reals = True, 0
 
     @property
     def parts(self) -> int:
@@ -104,7 +104,7 @@ class Gaussian:
     def parts(self) -> int:
         return self.space.low.size
 
-    outputs = parts
+    outputs = reals = parts
 
     @cached_property
     def _bounded(self) -> NDArray[np.bool_]:
@@ -152,6 +152,11 @@ class Gaussian:
 
 
 Head: TypeAlias = Categorical | Gaussian
+
+
+def masked(outputs: Tensor, masks: Tensor) -> Tensor:
+    """With no chance left for the illegal choices. Masks with no columns forbid nothing."""
+    return outputs.masked_fill(masks == 0, -torch.inf) if masks.shape[-1] else outputs
 
 
 def for_env(head: Head, actions: NDArray[Any]) -> NDArray[Any]:

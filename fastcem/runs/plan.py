@@ -93,7 +93,7 @@ def make_plan(
         else preset_for(config.preset, task.library_id, choice.name, to_fill)
     )
     method, grouping_note = _with_groups(config.method(preset), config, task, is_saved=bool(saved_preset))
-    agent = Agent.of(task.observation_space, task.action_space, method, module)
+    agent = Agent.of(task.observation_space, task.action_space, method, module, is_masked=task.is_masked)
     space_to_data(task.observation_space)  # refuses one that could not be saved
     method = replace(method, normalize=method.normalize and not agent.features.indexed)
     if min(method.episodes // (method.group_size or 1), method.eval_episodes) < ranks.size:

@@ -18,7 +18,7 @@ class ActingSettings(NamedTuple):
     sticky: int
     first_serial: int
     greedy: bool
-    noise: float
+    noise: Array
     reach: float
 
 
@@ -64,9 +64,9 @@ def _act(
         draw = Draw(stream, load(numbers, 1, 0), settings.sticky, settings.greedy)
         loss, row = as_lanes(0, np.float32), first_logit
         if not len(choices):
-            loss = choose_reals(scratch, parts, draw, settings.noise, settings.reach)
+            loss = choose_reals(scratch, 0, 1, draw, settings.noise, settings.reach)
         for part, count in enumerate(choices):
-            loss += choose(scratch, part, row, count, draw)
+            loss += choose(scratch, part, row, count, draw, False)
             row += count
         store(scratch.logits, 0, 0, loss)
 

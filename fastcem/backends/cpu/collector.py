@@ -7,7 +7,7 @@ import numpy as np
 from fastcem.backends.cpu.accumulator import Accumulator
 from fastcem.backends.cpu.layers import Layers
 from fastcem.backends.cpu.rollout import RolloutSettings, rollout_kernel
-from fastcem.backends.cpu.sampling import Scratch
+from fastcem.backends.cpu.sampling import Scratch, noise_of
 from fastcem.backends.cpu.vector import LANES
 from fastcem.backends.cpu.workers import Workers
 from fastcem.backends.packing import Packing
@@ -65,10 +65,9 @@ class CpuCollector(Collector):
             greedy=request.greedy,
             time_limit=buffer.time_limit,
             lanes=self._lanes,
-            noise=head.noise,
             reach=head.reach,
         )
-        policies = weights.numpy(), self._sizes, request.seeds.numpy(), request.sticky.numpy()
+        policies = weights.numpy(), self._sizes, request.seeds.numpy(), request.sticky.numpy(), noise_of(request, head)
         arguments = *policies, settings, self._tables, batch, np.zeros(runs, np.int64)
         self.lane_steps += LANES * self._workers.run(
             lambda thread, tickets: self._kernel(

@@ -38,7 +38,6 @@ class RolloutSettings(NamedTuple):
     greedy: bool
     time_limit: int
     lanes: int
-    noise: float
     reach: float
 
 
@@ -86,6 +85,7 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, g
         sizes: Array,
         seeds: Array,
         sticky: Array,
+        noise: Array,
         settings: RolloutSettings,
         tables: tuple[Array, ...],
         batch: Batch[Array],
@@ -144,9 +144,9 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, g
                     compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
                 draw = Draw(stream, length, sticky[run], settings.greedy)
                 if gaussian:
-                    loss += choose_reals(scratch, parts, draw, settings.noise, settings.reach)
+                    loss += choose_reals(scratch, 0, 1, draw, noise[run], settings.reach)
                 else:
-                    loss += choose(scratch, 0, 0, choices, draw)
+                    loss += choose(scratch, 0, 0, choices, draw, False)
                 state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
                 if batch.actions.size:
                     accumulate(accumulator, length, observation, scratch, parts, slopes)

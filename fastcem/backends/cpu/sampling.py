@@ -4,6 +4,7 @@ The loss is the action's cross-entropy. Its slopes at the outputs are at hand no
 gradient a second pass through the head, so they are kept too.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from fastcem.backends.cpu.jit import helper, traced_helper
 from fastcem.backends.cpu.layers import ROWS, Array, aligned_zeros
 from fastcem.backends.cpu.maths import at_least, exp, log
 from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, store
+from fastcem.episodes.interfaces import Request
 from fastcem.policy.agent import Agent
+from fastcem.policy.heads import Head
 from fastcem.tracing.streams import Stream
 
 open_stream, action_chance, action_noise, gaussian_step = map(traced_helper, traced.SOURCES)
@@ -42,9 +45,19 @@ class Scratch(NamedTuple):
         return cls(*(aligned_zeros(*shape, LANES) for shape in shapes))
 
 
+def noise_of(request: Request, head: Head) -> Array:
+    """[run, real part]."""
+    if request.noise is None:
+        return np.full((len(request.seeds), head.reals), float(head.noise))
+    return request.noise.numpy().astype(np.float64)
+
+
 @helper
-def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw) -> Lanes:
-    """One choice from `count` rows of logits: the first at which the cumulative probability passes a chance."""
+def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw, masked: bool) -> Lanes:
+    """One choice from `count` rows of logits: the first at which the cumulative probability passes a chance.
+
+    If `masked`, the logits of illegal choices are minus infinity.
+    """
     logits = numerators = scratch.logits  # overwritten in place
     top, chosen = load(logits, first, 0), as_lanes(0, np.float32)
     if draw.greedy:
@@ -59,6 +72,8 @@ def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw) -> L
     total = as_lanes(0, np.float32)
     for action in range(count):
         numerator = exp(load(logits, first + action, 0) - top)
+        if masked:  # `exp` levels off above 0
+            numerator = select(load(logits, first + action, 0) == -math.inf, 0, numerator)
         store(numerators, first + action, 0, numerator)
         total += numerator
 
@@ -66,8 +81,10 @@ def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw) -> L
     chosen_numerator = load(numerators, first, 0)
     for action in range(1, count):
         remaining -= load(numerators, first + action - 1, 0)
-        chosen = select(remaining >= 0, action, chosen)
-        chosen_numerator = select(remaining >= 0, load(numerators, first + action, 0), chosen_numerator)
+        numerator, reached = load(numerators, first + action, 0), remaining >= 0
+        if masked:  # rounding can leave something after the last legal one
+            reached &= numerator > 0
+        chosen, chosen_numerator = select(reached, action, chosen), select(reached, numerator, chosen_numerator)
     store(scratch.actions, part, 0, chosen)
 
     scale = 1 / total
@@ -78,13 +95,15 @@ def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw) -> L
 
 
 @helper
-def choose_reals(scratch: Scratch, parts: int, draw: Draw, noise: float, reach: float) -> Lanes:
+def choose_reals(scratch: Scratch, first_part: int, first: int, draw: Draw, noise: Array, reach: float) -> Lanes:
+    """A part for each `noise`, from the rows of outputs from `first` on."""
     total = as_lanes(0, np.float32)
-    for part in range(parts):
+    for index in range(len(noise)):
+        part = first_part + index
         deviation = as_lanes(0, np.float64) if draw.greedy else action_noise(draw.stream, draw.step, draw.sticky, part)
-        output = as_lanes(load(scratch.logits, 1 + part, 0), np.float64)
-        action, loss, slope = gaussian_step(output, deviation, noise, reach)
+        output = as_lanes(load(scratch.logits, first + index, 0), np.float64)
+        action, loss, slope = gaussian_step(output, deviation, noise[index], reach)
         store(scratch.actions, part, 0, action)
-        store(scratch.slopes, 1 + part, 0, slope)
+        store(scratch.slopes, first + index, 0, slope)
         total += as_lanes(loss, np.float32)
     return total

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastcem.backends.cpu import acting
 from fastcem.backends.cpu.layers import Array, Layers, aligned_zeros
-from fastcem.backends.cpu.sampling import Scratch
+from fastcem.backends.cpu.sampling import Scratch, noise_of
 from fastcem.backends.cpu.vector import LANES
 from fastcem.backends.packing import Packing
 from fastcem.envs.copies import Copies, Indices
@@ -109,7 +109,9 @@ class Player:
     ) -> Callable[[Indices], None]:
         head, weights = self._agent.head, request.weights[0]
         seed, sticky = int(request.seeds[0]), int(request.sticky[0])
-        settings = acting.ActingSettings(seed, sticky, request.first_serial, request.greedy, head.noise, head.reach)
+        settings = acting.ActingSettings(
+            seed, sticky, request.first_serial, request.greedy, noise_of(request, head)[0], head.reach
+        )
         before = self._layers, *self._memory, self._sizes, self._choices, settings
         after = accumulator.episodes.numpy(), held, actions
         if self._runs_layers:

@@ -38,7 +38,7 @@ class TorchCollector(Collector):
             fill(buffer, run, self._play_run(request, run, buffer))
 
     def _play_run(self, request: Request, run: int, buffer: EpisodeBuffer) -> Iterator[Finished]:
-        episode_count, layout = buffer.lengths.shape[1], self.layout._replace(time_limit=buffer.time_limit)
+        episode_count, layout = buffer.lengths.shape[1], buffer.layout
         device, outputs_of = request.weights.device, self._agent.model.function(request.weights[run])
         copies = torch.arange(min(self._num_envs, episode_count), device=device)
         accumulator = EpisodeAccumulator(layout, len(copies), device, keep_steps=buffer.keeps_steps)
