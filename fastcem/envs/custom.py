@@ -7,7 +7,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from numpy.typing import NDArray
 
 from fastcem.envs.dynamics import Dynamics
 from fastcem.policy.heads import head_for
@@ -23,12 +24,13 @@ def register(
     observe: Callable[..., Any],
     step: Callable[..., Any],
     observation_space: Box | Discrete[Any],
-    action_space: Box | Discrete[Any],
+    action_space: Box | Discrete[Any] | MultiDiscrete,
+    action_mask: Callable[..., Any] | None = None,
     max_episode_steps: int | None = None,
     reward_threshold: float | None = None,
 ) -> None:
     """Make dynamics known by an id, to every back end and to `gymnasium.make`."""
-    maker = EnvMaker(Dynamics(reset, observe, step, observation_space, action_space))
+    maker = EnvMaker(Dynamics(reset, observe, step, observation_space, action_space, action_mask=action_mask))
     gymnasium.register(env_id, maker, max_episode_steps=max_episode_steps, reward_threshold=reward_threshold)
 
 
@@ -41,7 +43,7 @@ class EnvMaker:
     def __call__(self, **options: Any) -> gymnasium.Env[Any, Any]:
         if any(value is not None for value in options.values()):
             raise TypeError(f"registered dynamics take no {' or '.join(options)}")
-        return DynamicsEnv(self.dynamics)
+        return (MaskedDynamicsEnv if self.dynamics.is_masked else DynamicsEnv)(self.dynamics)
 
 
 class DynamicsEnv(gymnasium.Env[Any, Any]):
@@ -72,6 +74,12 @@ class DynamicsEnv(gymnasium.Env[Any, Any]):
         if isinstance(space, Discrete):
             return int(space.start) + int(values[0])
         return np.array(values, space.dtype).reshape(space.shape or ())
+
+
+class MaskedDynamicsEnv(DynamicsEnv):
+    @np.errstate(all="ignore")
+    def action_masks(self) -> NDArray[np.bool_]:
+        return np.array(_function(self._sources.mask)(self.state), bool)
 
 
 @cache

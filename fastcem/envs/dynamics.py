@@ -1,14 +1,16 @@
 """An environment as three functions of values, traced once for all back ends."""
 
+import operator
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.typing import NDArray
 
 from fastcem.errors import PACKAGE, InputError
@@ -26,23 +28,35 @@ class Sources(NamedTuple):
     reset: str  # (stream, tables) to state
     observe: str  # (state) to observation
     step: str  # (state, the action's parts, stream, number, tables) to (state, reward, terminated)
+    mask: str  # (state) to 1 or 0 for each choice, or to nothing if there is no mask
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """`reset(stream)`, `observe(state)` and `step(state, action, stream)`, as docs/environments.md describes."""
+    """`reset(stream)`, `observe(state)` and `step(state, action, stream)`, as docs/dynamics.md describes."""
 
     reset: Callable[..., State]
     observe: Callable[[State], State]
     step: Callable[..., tuple[State, Values, Values]]
     observation_space: Box | Discrete[Any]
-    action_space: Box | Discrete[Any]
+    action_space: Box | Discrete[Any] | MultiDiscrete
     tables: tuple[NDArray[np.float64], ...] = ()  # further arguments of `reset` and `step`
+    action_mask: Callable[..., State] | None = None
+
+    @property
+    def is_masked(self) -> bool:
+        return self.action_mask is not None
 
     @cached_property
     def sources(self) -> Sources:
-        if not all(isinstance(space, Box | Discrete) for space in (self.observation_space, self.action_space)):
-            raise InputError("Dynamics take Box and Discrete spaces. For others, write a Gymnasium environment.")
+        observations, actions = self.observation_space, self.action_space
+        if not (isinstance(observations, Box | Discrete) and isinstance(actions, Box | Discrete | MultiDiscrete)):
+            raise InputError(
+                "Dynamics take Box and Discrete spaces, and MultiDiscrete actions. "
+                "For others, write a Gymnasium environment."
+            )
+        if self.is_masked and isinstance(actions, Box):
+            raise InputError("An action_mask needs Discrete or MultiDiscrete actions, not a Box.")
         sources = self._trace()
         if sources != self._trace():
             raise InputError(
@@ -70,19 +84,33 @@ class Dynamics:
             index = xp.floor(observation[0] - int(space.start) if space.start else observation[0])
             return (xp.where((index >= 0) & (index < int(space.n)), index, np.nan),)
 
+        def legal(state: State) -> State:
+            if self.action_mask is None:
+                return ()
+            mask = _reals(self.action_mask(state), head.outputs, "the action mask", state[0])
+            return tuple(value != 0 for value in mask)
+
+        def mask(state: State) -> State:
+            return tuple(map(as_real, legal(state)))
+
         def step(state: State, parts: State, stream: Stream, number: Values, tables: State) -> tuple[Any, ...]:
             action = tuple(head.scaled(part, *scaling) for part, *scaling in zip(parts, *head.scaling, strict=True))
             action = action[0] if isinstance(self.action_space, Discrete) else action
+            conditions = legal(state)
             state, reward, terminated = self.step(state, action, at_step(stream, number), *tables)
             if not isinstance(terminated, Symbol):
                 terminated = _reals((terminated,), 1, "", stream[1])[0] != 0
             (reward,) = _reals((reward,), 1, "the reward", stream[1])
+            # A reward that is not finite ends the episode, on every back end.
+            for first, end in pairwise(accumulate(head.choices, initial=0)) if conditions else ():
+                reward = xp.where(reduce(operator.or_, conditions[first:end]), reward, np.nan)
             return _reals(state, size, "step's state", stream[1]), reward, as_condition(terminated)
 
         reset_source = _traced(self.reset, reset, STREAM, tables)
         state: Shape = ("real",) * size
+        mask_source = _traced(self.action_mask or mask, mask, state)
         step_source = _traced(self.step, step, state, ("real",) * head.parts, STREAM, "int", tables)
-        return Sources(reset_source, _traced(self.observe, observe, state), step_source)
+        return Sources(reset_source, _traced(self.observe, observe, state), step_source, mask_source)
 
 
 def box(*highs: float) -> Box:

@@ -14,6 +14,16 @@ class Finished(NamedTuple):
     episodes: Batch[Tensor]  # end to end
 
 
+class Played(NamedTuple):
+    """Some copies' next steps, as [step, copy] tensors."""
+
+    observations: Tensor
+    actions: Tensor
+    masks: Tensor
+    rewards: Tensor
+    terminated: Tensor
+
+
 class EpisodeAccumulator:
     """Gathers the episode that each copy is playing. In `held`, copy c has the rows from `starts[c]` on."""
 
@@ -30,21 +40,30 @@ class EpisodeAccumulator:
         for total in (self.held.lengths, self.held.returns, self.held.scores, self.held.losses):
             total.index_fill_(0, copies, 0)
 
-    def add(
-        self, copies: Tensor, observations: Tensor, actions: Tensor, rewards: Tensor, played: Tensor, gamma: float
-    ) -> None:
-        """Record [step, copy] tensors of these copies' next steps. `played` is false after an episode's end."""
+    def add(self, copies: Tensor, new: Played, gamma: float) -> Tensor:
+        """Record the steps up to each episode's end, and say whose episodes have ended."""
         held = self.held
+        numbers = held.lengths[copies] + torch.arange(len(new.rewards), device=copies.device)[:, None]
+        stops = new.terminated | ~new.rewards.isfinite()
+        ends = stops | (numbers + 1 >= self.time_limit)
+        played = ends.cumsum(0) == ends.long()
         steps = held.lengths[copies] + played.cumsum(0) - played.long()
         if len(held.actions):
             rows = held.starts[copies] + steps
-            held.observations[rows] = observations
-            held.actions[rows] = actions.to(held.actions.dtype)
-        rewards = torch.where(played, rewards, 0)
+            held.observations[rows] = new.observations
+            held.actions[rows] = new.actions.to(held.actions.dtype)
+            if held.masks.shape[1]:
+                held.masks[rows] = new.masks
+            if held.rewards.shape[1]:
+                held.rewards[rows] = new.rewards.float()[..., None]
+        if held.rewards.shape[1]:
+            held.truncated[copies] = (played & ends & ~stops).any(0).to(torch.uint8)
+        rewards = torch.where(played, new.rewards, 0)
         # In order, so that equal episodes tie exactly wherever they stand.
         held.returns[copies] += rewards.cumsum(0)[-1]
         held.scores[copies] += (rewards * gamma ** steps.to(rewards.dtype)).cumsum(0)[-1]
         held.lengths[copies] += played.sum(0)
+        return ends.any(0)
 
     def emit(self, copies: Tensor) -> Finished:
         starts, lengths = self.held.starts[copies], self.held.lengths[copies]

@@ -16,9 +16,14 @@ class Accumulator(NamedTuple):
     observations: Array  # [lane, step, column]
     actions: Array  # [lane, step, part]
     slopes: Array  # [lane, step, free output]
+    masks: Array  # [lane, step, choice]
+    rewards: Array  # [lane, step]
     # The rest are where vectors are put down, to be read lane by lane.
     latest_observations: Array  # [lane, column]
     latest_actions: Array  # [part, lane]
+    latest_masks: Array  # [choice, lane]
+    latest_rewards: Array  # [1, lane]
+    truncated: Array  # [1, lane]
     episodes: Array  # [2, lane]: the number of the episode, and of the first of its group
     lengths: Array  # [1, lane]
     totals: Array  # [3, lane]: return, score and loss
@@ -31,8 +36,13 @@ class Accumulator(NamedTuple):
             observations=aligned_zeros(LANES, steps, layout.columns),
             actions=aligned_zeros(LANES, steps, layout.parts, dtype=action_dtype),
             slopes=aligned_zeros(LANES, steps, layout.slopes),
+            masks=aligned_zeros(LANES, steps, layout.masks, dtype=np.uint8),
+            rewards=aligned_zeros(LANES, steps),
             latest_observations=aligned_zeros(LANES, layout.columns),
             latest_actions=aligned_zeros(layout.parts, LANES, dtype=action_dtype),
+            latest_masks=aligned_zeros(layout.masks, LANES, dtype=np.uint8),
+            latest_rewards=aligned_zeros(1, LANES),
+            truncated=aligned_zeros(1, LANES, dtype=np.uint8),
             episodes=aligned_zeros(2, LANES, dtype=np.int64),
             lengths=aligned_zeros(1, LANES, dtype=np.int64),
             totals=aligned_zeros(3, LANES, dtype=np.float64),
@@ -41,7 +51,7 @@ class Accumulator(NamedTuple):
 
 @helper
 def accumulate(
-    accumulator: Accumulator, steps: Lanes, observation: State, scratch: Scratch, parts: int, slopes: int
+    accumulator: Accumulator, steps: Lanes, observation: State, scratch: Scratch, parts: int, slopes: int, masks: int
 ) -> None:
     """Record, for each lane, the step of its episode with that number."""
     store(accumulator.lengths, 0, 0, steps)
@@ -55,6 +65,16 @@ def accumulate(
             accumulator.actions[lane, step, part] = accumulator.latest_actions[part, lane]
         for output in range(slopes):
             accumulator.slopes[lane, step, output] = scratch.slopes[1 + output, lane]
+        for choice in range(masks):
+            accumulator.masks[lane, step, choice] = accumulator.latest_masks[choice, lane]
+
+
+@helper
+def accumulate_rewards(accumulator: Accumulator, rewards: Lanes) -> None:
+    """Of the steps that were recorded last."""
+    store(accumulator.latest_rewards, 0, 0, rewards)
+    for lane in range(LANES):
+        accumulator.rewards[lane, np.uint64(accumulator.lengths[0, lane])] = accumulator.latest_rewards[0, lane]
 
 
 @helper
@@ -75,6 +95,11 @@ def emit(accumulator: Accumulator, lane: int, batch: Batch[Array], run: int, row
     batch.returns[run, episode] = accumulator.totals[0, lane]
     batch.scores[run, episode] = accumulator.totals[1, lane]
     batch.losses[run, episode] = accumulator.totals[2, lane]
+    batch.truncated[run, episode] = accumulator.truncated[0, lane]
+    if batch.rewards.size:
+        copy(batch.rewards[run, row], accumulator.rewards[lane], length)
+    if batch.masks.size:
+        copy(batch.masks[run, row], accumulator.masks[lane], length * batch.masks.shape[2])
     if batch.actions.size:
         copy(batch.observations[run, row], accumulator.observations[lane], length * batch.observations.shape[2])
         copy(batch.actions[run, row], accumulator.actions[lane], length * batch.actions.shape[2])

@@ -1,12 +1,13 @@
 """The kernel that plays whole episodes: policy, sampling, physics and recording, a copy to a lane."""
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastcem.backends import traced
-from fastcem.backends.cpu.accumulator import Accumulator, accumulate, emit, put_down
+from fastcem.backends.cpu.accumulator import Accumulator, accumulate, accumulate_rewards, emit, put_down
 from fastcem.backends.cpu.forward import compute_logits, look_up_logits
 from fastcem.backends.cpu.jit import helper, kernel, traced_helper
 from fastcem.backends.cpu.layers import Array, Layers, unflatten
@@ -20,12 +21,13 @@ from fastcem.backends.cpu.vector import (
     lowest_lane,
     select,
     store,
+    store_rows,
     take_ticket,
 )
 from fastcem.backends.packing import Packing
 from fastcem.envs.dynamics import Sources
 from fastcem.episodes.buffer import SHARE, Batch
-from fastcem.policy.heads import Gaussian, Head
+from fastcem.policy.agent import Agent
 from fastcem.tracing.xp import State
 
 IDLE = -1  # in place of an episode's number
@@ -53,6 +55,15 @@ def _present(observation: State, inputs: Array) -> Lanes:
 
 
 @helper
+def _forbid(masks: Array, logits: Array, first: int) -> None:
+    """Leave no chance for the illegal choices, whose logits are the rows from `first` on."""
+    for choice in range(len(masks)):
+        store(
+            logits, first + choice, 0, select(load(masks, choice, 0) == 0, -math.inf, load(logits, first + choice, 0))
+        )
+
+
+@helper
 def _next_episode(last: int, tickets: Array, run: int) -> int:
     """The episode after `last` in this thread's share, or else the first of a new share."""
     return last + 1 if (last + 1) % SHARE else take_ticket(tickets, run) * SHARE
@@ -65,16 +76,19 @@ def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int
     return first, first + SHARE * time_limit
 
 
-def rollout_kernel(sources: Sources, head: Head, packing: Packing) -> Any:
+def rollout_kernel(sources: Sources, agent: Agent, packing: Packing) -> Any:
     """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
     features = 0 if packing.is_table else packing.network.sizes[0]
-    return _rollout_kernel(sources, features, packing.free_outputs, head.parts, isinstance(head, Gaussian))
+    return _rollout_kernel(sources, features, packing.free_outputs, agent.head.choices, agent.mask_size)
 
 
 @cache
-def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, gaussian: bool) -> Any:
-    reset, observe, step = map(traced_helper, sources)
-    is_table, slopes, choices = not features, outputs if features else 0, outputs + 1
+def _rollout_kernel(sources: Sources, features: int, outputs: int, choices: tuple[int, ...], masks: int) -> Any:
+    reset, observe, step, mask = map(traced_helper, sources)
+    is_table, slopes, gaussian = not features, outputs if features else 0, not choices
+    parts, first_logit, masked = len(choices) or outputs, int(len(choices) > 1), masks > 0
+
+    counts = choices or (0,)  # Numba types the branch that is not taken too
 
     def play(
         layers: Layers,
@@ -142,20 +156,30 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, parts: int, g
                     look_up_logits(weights[run], scratch.activations[0], scratch.logits, outputs)
                 else:
                     compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
+                if masked:
+                    store_rows(accumulator.latest_masks, mask(state))
+                    _forbid(accumulator.latest_masks, scratch.logits, first_logit)
                 draw = Draw(stream, length, sticky[run], settings.greedy)
                 if gaussian:
                     loss += choose_reals(scratch, 0, 1, draw, noise[run], settings.reach)
                 else:
-                    loss += choose(scratch, 0, 0, choices, draw, False)
+                    first = first_logit
+                    for part in range(parts):
+                        loss += choose(scratch, part, first, counts[part], draw, masked)
+                        first += counts[part]
                 state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
                 if batch.actions.size:
-                    accumulate(accumulator, length, observation, scratch, parts, slopes)
+                    accumulate(accumulator, length, observation, scratch, parts, slopes, masks)
+                if batch.rewards.size:
+                    accumulate_rewards(accumulator, reward + poison)
                 total, score, discount = total + reward + poison, score + discount * reward, discount * settings.gamma
                 # An idle lane steps on with the rest, and its length must stay inside the accumulator.
                 length = select(playing, length + 1, 0)
-                spoilt = 0 * total != 0
-                ended = playing & (terminated | (length == settings.time_limit) | spoilt)
+                stopped = terminated | (0 * total != 0)
+                ended = playing & (stopped | (length == settings.time_limit))
+                if batch.rewards.shape[2]:
+                    store(accumulator.truncated, 0, 0, ~stopped)
                 free_lanes, rounds = lane_bits(ended), rounds + 1
         return rounds
 
-    return kernel(play, (sources, traced.SOURCES, features, outputs, parts, gaussian))
+    return kernel(play, (sources, traced.SOURCES, features, outputs, choices, masks))

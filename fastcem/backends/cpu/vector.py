@@ -269,6 +269,19 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 
 
 @intrinsic
+def store_rows(typing: Any, matrix: Any, vectors: Any) -> Any:
+    """A tuple of vectors as the first rows of a [row, lane] matrix."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for row, pair in enumerate(zip(cgutils.unpack_tuple(builder, values[1]), vectors, strict=True)):
+            place = [values[0], cgutils.intp_t(row), cgutils.intp_t(0)]
+            address = _address(context, builder, signature, place, Vector(matrix.dtype))
+            builder.store(_convert(context, builder, *pair, matrix.dtype), address, align=1)
+
+    return types.void(matrix, vectors), generate
+
+
+@intrinsic
 def store_interleaved(typing: Any, matrix: Any, vectors: Any) -> Any:
     """`matrix[lane, index] = vectors[index][lane]`, for a matrix with a column for each vector."""
 

@@ -1,6 +1,7 @@
 """The `fused` collector on CUDA: launches the rollout kernel."""
 
 import math
+from itertools import accumulate
 
 import torch
 
@@ -27,15 +28,16 @@ class CudaCollector(Collector):
         self._head, self._functions = agent.head, [ported(source) for source in dynamics.sources]
         self._tables = tuple(torch.tensor(table, dtype=torch.float32, device=device) for table in dynamics.tables)
         self._activations, self._warps = 0, 4
+        room = (agent.head.parts + agent.mask_size) * _BLOCK  # for a looped sampler
         if packing.is_table:
             self._pack, self._outputs = packing.free_tables, table_outputs
             self._sizes: tuple[int, ...] = (packing.network.sizes[0], packing.free_outputs)
-            self._activations = agent.head.parts * _BLOCK
+            self._activations = room
             return
         shape = KernelNetwork(packing, device)
         self._pack, self._outputs, self._sizes = shape.pack, shallow_outputs, shape.sizes
         if not shape.is_shallow:
-            self._outputs, self._activations = general_outputs, sum(shape.sizes) * _BLOCK
+            self._outputs, self._activations = general_outputs, sum(shape.sizes) * _BLOCK + room
         elif shape.sizes[0] + shape.sizes[-1] <= 12:
             self._warps = 1  # a thread then has four episodes for each weight that it loads, and waits at no barrier
 
@@ -44,14 +46,16 @@ class CudaCollector(Collector):
 
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
         (runs, episodes), weights = buffer.lengths.shape, self._pack(request.weights)
-        blocks, (reset, observe, step) = math.ceil(episodes / _BLOCK), self._functions
+        blocks, (reset, observe, step, mask) = math.ceil(episodes / _BLOCK), self._functions
         sampler = sampling if self._outputs is shallow_outputs else looped_sampling
+        noise = weights.new_full((runs, self._head.reals), self._head.noise) if request.noise is None else request.noise
         with torch.cuda.device_of(weights):
             play[blocks, runs](
                 weights,
                 weights.new_empty(runs, blocks, self._activations),
                 request.seeds,
                 request.sticky,
+                noise.float().contiguous(),
                 self._tables,
                 buffer.tensors,
                 first_serial=request.first_serial,
@@ -61,13 +65,16 @@ class CudaCollector(Collector):
                 group_size=request.group_size,
                 greedy=int(request.greedy),
                 gamma=request.gamma,
-                noise=self._head.noise,
+                keeps_rewards=buffer.layout.rewards,
                 reach=self._head.reach,
                 reset=reset,
                 observe=observe,
                 step=step,
+                mask=mask,
                 compute_outputs=self._outputs,
                 choose=sampler.choose_reals if isinstance(self._head, Gaussian) else sampler.choose,
+                BOUNDS=tuple(accumulate(self._head.choices, initial=0)),
+                MASKED=self.layout.masks > 0,
                 SLOPES=self.layout.slopes,
                 SIZES=self._sizes,
                 WEIGHTS=weights.shape[1],

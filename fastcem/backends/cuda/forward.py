@@ -1,7 +1,7 @@
 """The policy's network for a program's observations.
 
 A shallow one gives a tuple with a vector of each output. The others leave their outputs in memory, and give a pointer
-to each episode's first one, the stride to its next, and a pointer to the program's [part, episode] room for actions.
+to each episode's first one, the stride to its next, and a pointer to the program's [row, episode] room for sampling.
 """
 
 import triton
@@ -38,7 +38,7 @@ def general_outputs(weights: tl.tensor, activations: tl.tensor, observation: tl.
     store_many(activations + tl.arange(0, BLOCK), BLOCK, observation, True)
     _, outputs = apply_layers(weights, activations, len(SIZES) - 1, SIZES, BLOCK)
     outputs += tl.arange(0, BLOCK)
-    return outputs, tl.full((), BLOCK, tl.int32), outputs
+    return outputs, tl.full((), BLOCK, tl.int32), outputs + SIZES[len(SIZES) - 1] * BLOCK
 
 
 @triton.jit

@@ -3,62 +3,83 @@
 import triton
 import triton.language as tl
 
+from fastcem.backends.cuda.layers import size_of
 from fastcem.backends.cuda.port import action_chance
 from fastcem.backends.cuda.sampling import sample_real
-from fastcem.backends.cuda.tuples import load_many
+from fastcem.backends.cuda.tuples import load_many, store_many
 
 
 @triton.jit
-def _logit(outputs: tl.tuple, action: tl.tensor) -> tl.tensor:
-    """Of any action. Action 0's is zero, and is not stored."""
+def _logit(
+    outputs: tl.tuple, masks: tl.tensor, choice: tl.tensor, SKIPPED: tl.constexpr, MASKED: tl.constexpr
+) -> tl.tensor:
+    """Of any choice. One that is skipped is zero, and is not stored."""
     first, stride, _ = outputs
-    return tl.load(first + (action - 1) * stride, action > 0, 0.0)
+    logit = tl.load(first + (choice - SKIPPED) * stride, tl.zeros(first.shape, tl.int32) + choice >= SKIPPED, 0.0)
+    if MASKED:
+        logit = tl.where(tl.load(masks + choice * masks.shape[0]) == 0, float("-inf"), logit)
+    return logit
 
 
 @triton.jit
 def choose(
     outputs: tl.tuple,
+    legal: tl.tuple,
     draw: tl.tuple,
     record: tl.tuple,
-    noise: tl.tensor,
-    reach: tl.tensor,
+    BOUNDS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     SLOPES: tl.constexpr,
 ) -> tuple[tl.tuple, tl.tensor]:
-    stream, step, sticky, greedy = draw
+    stream, step, sticky, greedy, _, _ = draw
     batch, row, recorded = record
-    top, chosen = tl.full(row.shape, float("-inf"), tl.float32), tl.zeros(row.shape, tl.int32)
-    for action in range(OUTPUTS + 1):
-        logit = _logit(outputs, action)
-        top, chosen = tl.maximum(top, logit), tl.where(logit > top, action, chosen)
+    PARTS: tl.constexpr = len(BOUNDS) - 1
+    SKIPPED: tl.constexpr = BOUNDS[PARTS] - OUTPUTS
+    MASKED: tl.constexpr = len(legal) > 0
+    _, _, scratch = outputs
+    masks, loss = scratch + PARTS * row.shape[0], tl.zeros(row.shape, tl.float32)
+    if MASKED:
+        store_many(masks, row.shape[0], legal, True)
+        tl.debug_barrier()
+    for part in range(PARTS):
+        first, end = size_of(part, BOUNDS), size_of(part + 1, BOUNDS)
+        top, chosen = tl.full(row.shape, float("-inf"), tl.float32), tl.zeros(row.shape, tl.int32) + first
+        choice = first
+        while choice < end:  # Triton 3.6's interpreter has no `range` of a tensor
+            logit = _logit(outputs, masks, choice, SKIPPED, MASKED)
+            top, chosen, choice = tl.maximum(top, logit), tl.where(logit > top, choice, chosen), choice + 1
 
-    loss = top  # which an evaluation ignores
-    if greedy == 0:
-        total = tl.zeros_like(top)
-        for action in range(OUTPUTS + 1):
-            total += tl.exp(_logit(outputs, action) - top)
-        remaining = action_chance(stream, step, sticky, 0 * step) * total
-        for action in range(OUTPUTS + 1):
-            numerator = tl.exp(_logit(outputs, action) - top)
-            # Rounding can leave something after the last action, which must not fall to one that has no chance.
-            chosen = tl.where((remaining >= 0) & (numerator > 0), action, chosen)
-            remaining -= numerator
-        loss = tl.log(total) + (top - _logit(outputs, chosen))
-        if SLOPES:
-            for action in range(1, OUTPUTS + 1):
-                slope = tl.exp(_logit(outputs, action) - top) * (1 / total) - (chosen == action).to(tl.float32)
-                tl.store(batch.slopes + row * OUTPUTS + action - 1, slope, recorded)
-    tl.store(batch.actions + row, chosen, recorded)
-    return (chosen.to(tl.float32),), loss
+        if greedy == 0:
+            total, choice = tl.zeros_like(top), first
+            while choice < end:
+                total, choice = total + tl.exp(_logit(outputs, masks, choice, SKIPPED, MASKED) - top), choice + 1
+            remaining, choice = action_chance(stream, step, sticky, 0 * step + part) * total, first
+            while choice < end:
+                numerator = tl.exp(_logit(outputs, masks, choice, SKIPPED, MASKED) - top)
+                # Rounding can leave something after the last choice, which must not fall to one that has no chance.
+                chosen = tl.where((remaining >= 0) & (numerator > 0), choice, chosen)
+                remaining, choice = remaining - numerator, choice + 1
+            loss += tl.log(total) + (top - _logit(outputs, masks, chosen, SKIPPED, MASKED))
+            if SLOPES:
+                choice = first + SKIPPED
+                while choice < end:
+                    probability = tl.exp(_logit(outputs, masks, choice, SKIPPED, MASKED) - top) * (1 / total)
+                    slope = probability - (chosen == choice).to(tl.float32)
+                    tl.store(batch.slopes + row * OUTPUTS + choice - SKIPPED, slope, recorded)
+                    choice += 1
+        tl.store(batch.actions + row * PARTS + part, chosen - first, recorded)
+        tl.store(scratch + part * row.shape[0], chosen - first)
+    tl.debug_barrier()
+    return load_many(scratch, row.shape[0], PARTS), loss
 
 
 @triton.jit
 def choose_reals(
     outputs: tl.tuple,
+    legal: tl.tuple,
     draw: tl.tuple,
     record: tl.tuple,
-    noise: tl.tensor,
-    reach: tl.tensor,
+    BOUNDS: tl.constexpr,
     OUTPUTS: tl.constexpr,
     SLOPES: tl.constexpr,
 ) -> tuple[tl.tuple, tl.tensor]:
@@ -66,7 +87,7 @@ def choose_reals(
     batch, row, recorded = record
     total = tl.zeros(row.shape, tl.float32)
     for part in range(OUTPUTS):
-        action, loss, slope = sample_real(tl.load(first + part * stride), part, draw, noise, reach)
+        action, loss, slope = sample_real(tl.load(first + part * stride), part, draw)
         total += loss
         tl.store(batch.actions + row * OUTPUTS + part, action, recorded)
         if SLOPES:

@@ -8,12 +8,15 @@ from fastcem.backends.cuda.tuples import add_dot, repeat, select, store_rows
 
 
 # Triton would compile anew for an integer that is 1, or a multiple of 16.
-@triton.jit(do_not_specialize=["first_serial", "episode_count", "time_limit", "rows", "group_size", "greedy"])
+@triton.jit(
+    do_not_specialize=["first_serial", "episode_count", "time_limit", "rows", "group_size", "greedy", "keeps_rewards"]
+)
 def play(
     weights: tl.tensor,
     activations: tl.tensor,
     seeds: tl.tensor,
     stickies: tl.tensor,
+    noise: tl.tensor,
     tables: tl.tuple,
     batch: tl.tuple,
     first_serial: tl.int64,
@@ -23,22 +26,30 @@ def play(
     group_size: tl.int64,
     greedy: tl.int32,
     gamma: tl.float32,
-    noise: tl.float32,
+    keeps_rewards: tl.int32,
     reach: tl.float32,
     reset: tl.constexpr,
     observe: tl.constexpr,
     step: tl.constexpr,
+    mask: tl.constexpr,
     compute_outputs: tl.constexpr,
     choose: tl.constexpr,
+    BOUNDS: tl.constexpr,
+    MASKED: tl.constexpr,
     SLOPES: tl.constexpr,
     SIZES: tl.constexpr,
     WEIGHTS: tl.constexpr,
     ACTIVATIONS: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Step t of episode e goes to row `t * episode_count + e`, so that a warp's stores are neighbours."""
+    """Step t of episode e goes to row `t * episode_count + e`, so that a warp's stores are neighbours.
+
+    Part p of an action has the choices from `BOUNDS[p]` up to `BOUNDS[p + 1]`.
+    """
+    OUTPUTS: tl.constexpr = SIZES[len(SIZES) - 1]
     block, run = tl.program_id(0).to(tl.int64), tl.program_id(1).to(tl.int64)
     weights += run * WEIGHTS
+    noise += run * OUTPUTS
     activations += (run * tl.num_programs(0) + block) * ACTIVATIONS
     episodes = block * BLOCK + tl.arange(0, BLOCK)
     exists, recorded = episodes < episode_count, episodes < tl.minimum(episode_count, rows)  # no rows in evaluation
@@ -56,12 +67,18 @@ def play(
         store_rows(batch.observations, row, observation, recorded)
         spoiler = add_dot(0.0, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
         outputs = compute_outputs(weights, activations, observation, SIZES)
-        draw, record = (stream, number, sticky, greedy), (batch, row, recorded)
-        action, step_loss = choose(outputs, draw, record, noise, reach, SIZES[len(SIZES) - 1], SLOPES)
+        legal: tl.tuple = ()
+        if MASKED:
+            legal = mask(state)
+            store_rows(batch.masks, row, legal, recorded)
+        draw, record = (stream, number, sticky, greedy, noise, reach), (batch, row, recorded)
+        action, step_loss = choose(outputs, legal, draw, record, BOUNDS, OUTPUTS, SLOPES)
         loss += tl.where(playing, step_loss, 0.0)
 
         next_state, reward, terminated = step(state, action, world, number, tables)
         reward += spoiler
+        if keeps_rewards != 0:
+            tl.store(batch.rewards + row, reward, recorded)
         earned = tl.where(playing, reward, 0.0).to(tl.float64)
         total, score, discount = total + earned, score + discount * earned, discount * gamma
         length += playing.to(tl.int32)
@@ -76,3 +93,4 @@ def play(
     tl.store(batch.returns + places, total, exists)
     tl.store(batch.scores + places, score, exists)
     tl.store(batch.losses + places, loss, exists)
+    tl.store(batch.truncated + places, playing, exists)

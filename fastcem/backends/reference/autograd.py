@@ -7,13 +7,16 @@ from torch import Tensor
 
 from fastcem.episodes.buffer import EpisodeBuffer
 from fastcem.policy.agent import Agent
+from fastcem.policy.heads import masked
 
 GATHER_BYTES = 48  # of indices, for each step that is gathered
 
 
-def elite_pairs(buffer: EpisodeBuffer, run: int, elite: Tensor, at_once: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """So many episodes at a time, and never a huge batch whole."""
-    return (buffer.pairs(run, episodes) for episodes in elite[run].nonzero()[:, 0].split(at_once))
+def elite_steps(buffer: EpisodeBuffer, run: int, elite: Tensor, at_once: int) -> Iterator[list[Tensor]]:
+    """Observations, actions and masks of so many episodes at a time, and never of a huge batch whole."""
+    for episodes in elite[run].nonzero()[:, 0].split(at_once):
+        rows = buffer.rows(run, episodes)
+        yield [field[run].index_select(0, rows) for field in (buffer.observations, buffer.actions, buffer.masks)]
 
 
 def loss_and_gradient(loss_of: Callable[..., Tensor], weights: Tensor, *data: Tensor) -> tuple[Tensor, Tensor]:
@@ -32,20 +35,21 @@ class AutogradCrossEntropy:
 
     def scratch_bytes(self, episodes: int) -> int:
         steps, widths = min(episodes, self._gathered) * self._time_limit, sum(self._agent.model.sizes)
-        return steps * (4 * self._agent.features.columns + GATHER_BYTES) + min(steps, self._chunk) * 3 * 4 * widths
+        step_bytes = 4 * self._agent.features.columns + self._agent.mask_size + GATHER_BYTES
+        return steps * step_bytes + min(steps, self._chunk) * 3 * 4 * widths
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
         losses, gradients = torch.zeros_like(weights[:, 0]), torch.zeros_like(weights)
         for run in range(len(weights)):
-            for observations, actions in elite_pairs(buffer, run, elite, self._gathered):
+            for observations, actions, masks in elite_steps(buffer, run, elite, self._gathered):
                 for first in range(0, len(actions), self._chunk):
                     rows = slice(first, first + self._chunk)
                     loss, gradient = loss_and_gradient(
-                        self._summed_loss, weights[run], observations[rows], actions[rows]
+                        self._summed_loss, weights[run], observations[rows], actions[rows], masks[rows]
                     )
                     losses[run] += loss
                     gradients[run] += gradient
         return losses, gradients
 
-    def _summed_loss(self, weights: Tensor, observations: Tensor, actions: Tensor) -> Tensor:
-        return self._agent.head.summed_loss(self._agent.model.function(weights)(observations), actions)
+    def _summed_loss(self, weights: Tensor, observations: Tensor, actions: Tensor, masks: Tensor) -> Tensor:
+        return self._agent.head.summed_loss(masked(self._agent.model.function(weights)(observations), masks), actions)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from fastcem.envs.dynamics import Dynamics
-from fastcem.episodes.accumulator import EpisodeAccumulator, Finished, fill
+from fastcem.episodes.accumulator import EpisodeAccumulator, Finished, Played, fill
 from fastcem.episodes.buffer import EpisodeBuffer, Layout
 from fastcem.episodes.interfaces import Collector, Request
 from fastcem.policy.agent import Agent
+from fastcem.policy.heads import masked
 from fastcem.tracing import xp
 from fastcem.tracing.streams import Stream, open_stream
 from fastcem.tracing.symbols import define
@@ -24,7 +25,7 @@ class TorchCollector(Collector):
     def __init__(self, dynamics: Dynamics, agent: Agent, time_limit: int, device: torch.device, num_envs: int) -> None:
         self.layout = Layout.of(agent, time_limit)
         self._agent, self._num_envs = agent, num_envs
-        self._reset, self._observe, self._step = (define(source, xp=xp) for source in dynamics.sources)
+        self._reset, self._observe, self._step, self._mask = (define(source, xp=xp) for source in dynamics.sources)
         self._tables = [torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.tables]
 
     def scratch_bytes(self, episodes: int, time_limit: int) -> int:
@@ -74,23 +75,36 @@ class TorchCollector(Collector):
         ahead = torch.arange(min(_STEPS_BETWEEN_LOOKS, time_limit), device=copies.device)
         numbers = accumulator.held.lengths[copies] + ahead[:, None]  # [step, copy]
         self.lane_steps += numbers.numel()
-        world, steps = _stream(request, run, episodes, request.group_size), []
+        world, steps, randomness = _stream(request, run, episodes, request.group_size), [], None
+        mask = copies.new_empty(len(copies), 0, dtype=torch.uint8)
         if not request.greedy:
             stream, parts = _stream(request, run, episodes[:, None], 1), torch.arange(head.parts, device=copies.device)
             randomness = head.randomness(stream, numbers[..., None], request.sticky[run], parts).float()
+            if request.noise is not None and head.reals:
+                randomness *= request.noise[run] / head.noise
         for index, number in enumerate(numbers):
             observation = torch.stack(self._observe(state)).float().T
-            outputs = outputs_of(observation)
-            action = head.best(outputs) if request.greedy else head.sample(outputs, randomness[index])
+            if self._agent.is_masked:
+                mask = torch.stack(self._mask(state), 1).to(torch.uint8)
+            action = self._choose(outputs_of(observation), mask, None if randomness is None else randomness[index])
             state, reward, terminated = self._step(state, xp.real(action).unbind(1), world, number, self._tables)
-            steps.append((observation, action, reward, terminated))
+            steps.append(Played(observation, action, mask, reward, terminated))
 
-        observations, actions, rewards, terminated = (torch.stack(column) for column in zip(*steps, strict=True))
+        played = Played(*(torch.stack(column) for column in zip(*steps, strict=True)))
         # An observation that is not finite spoils the reward, and such a reward ends the episode.
-        rewards += (0 * observations).sum(2)
-        ends = terminated | (numbers + 1 >= time_limit) | ~rewards.isfinite()
-        accumulator.add(copies, observations, actions, rewards, ends.cumsum(0) == ends.long(), request.gamma)
-        return state, ends.any(0)
+        played.rewards.add_((0 * played.observations).sum(2))
+        return state, accumulator.add(copies, played, request.gamma)
+
+    def _choose(self, outputs: Tensor, mask: Tensor, randomness: Tensor | None) -> Tensor:
+        head, outputs = self._agent.head, masked(outputs, mask)
+        if randomness is None:
+            return head.best(outputs)
+        action = head.sample(outputs, randomness)
+        if not self._agent.is_masked:
+            return action
+        # A GPU adds up chances in any order, so rounding can leave a sliver for an illegal choice.
+        legal = [own.gather(1, action[:, part, None]) for part, own in enumerate(mask.split(head.choices, 1))]
+        return torch.where(torch.cat(legal, 1) == 1, action, head.best(outputs))
 
 
 def _stream(request: Request, run: int, episodes: Tensor, group_size: int) -> Stream:

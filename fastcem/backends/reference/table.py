@@ -2,12 +2,15 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
-from fastcem.backends.reference.autograd import GATHER_BYTES, elite_pairs, loss_and_gradient
+from fastcem.backends.reference.autograd import GATHER_BYTES, elite_steps, loss_and_gradient
 from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.policy.heads import masked
 from fastcem.policy.network import Network
 
 _GATHERED = 8192  # episodes at a time
+_GATHERED_WITH_MASKS = 64
 
 
 class TableCrossEntropy:
@@ -23,13 +26,20 @@ class TableCrossEntropy:
         count = self._count_on_cpu if weights.is_cpu else self._count_without_waiting
         losses, gradients = torch.zeros_like(weights[:, 0]), torch.zeros_like(weights)
         for run in range(len(weights)):
-            counts = count(buffer, run, elite).view(-1, self._choices)
-            losses[run], gradients[run] = loss_and_gradient(self._summed_loss, weights[run], counts)
+            if not buffer.layout.masks:
+                counts = count(buffer, run, elite).view(-1, self._choices)
+                losses[run], gradients[run] = loss_and_gradient(self._summed_loss, weights[run], counts)
+                continue
+            # One state can come with several masks, so counts do not tell enough.
+            for steps in elite_steps(buffer, run, elite, _GATHERED_WITH_MASKS):
+                loss, gradient = loss_and_gradient(self._masked_loss, weights[run], *steps)
+                losses[run] += loss
+                gradients[run] += gradient
         return losses, gradients
 
     def _count_on_cpu(self, buffer: EpisodeBuffer, run: int, elite: Tensor) -> Tensor:
         counts = buffer.lengths.new_zeros(self._pairs)
-        for observations, actions in elite_pairs(buffer, run, elite, _GATHERED):
+        for observations, actions, _ in elite_steps(buffer, run, elite, _GATHERED):
             counts += self._pair_numbers(observations, actions).bincount(minlength=self._pairs)
         return counts
 
@@ -53,3 +63,7 @@ class TableCrossEntropy:
 
     def _summed_loss(self, weights: Tensor, counts: Tensor) -> Tensor:
         return -(counts * self._network.one_hot_outputs(weights).log_softmax(1)).sum()
+
+    def _masked_loss(self, weights: Tensor, observations: Tensor, actions: Tensor, masks: Tensor) -> Tensor:
+        logits = masked(self._network.function(weights)(observations), masks)
+        return cross_entropy(logits, actions[:, 0].long(), reduction="sum")
