@@ -1,5 +1,40 @@
 """The functions that dynamics may call, beside arithmetic, comparisons, `&`, `|`, `~` and `abs`."""
 
-from fastcem.tracing.xp import clip, cos, exp, floor, log, maximum, minimum, sin, sqrt, tanh, where
+from math import pi
 
-__all__ = ["clip", "cos", "exp", "floor", "log", "maximum", "minimum", "sin", "sqrt", "tanh", "where"]
+from fastcem.tracing.xp import (
+    arctan2,
+    clip,
+    cos,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    round,
+    sign,
+    sin,
+    sqrt,
+    take,
+    tanh,
+    where,
+)
+
+__all__ = [
+    "arctan2",
+    "clip",
+    "cos",
+    "exp",
+    "floor",
+    "log",
+    "maximum",
+    "minimum",
+    "pi",
+    "round",
+    "sign",
+    "sin",
+    "sqrt",
+    "take",
+    "tanh",
+    "where",
+]

@@ -39,7 +39,7 @@ def register(reward):
         (lambda x: math.sin(x), "Use xp"),
         (lambda x: np.sin(x), "Use xp"),
         (lambda x: TABLE[x], "Use xp"),
-        (lambda x: x**0.5, "xp.sqrt"),
+        (lambda x: x & (x > 0), "condition"),
         (lambda x: xp.arctan(x), "arctan"),
         (lambda x: x * random.random(), "fastcem.uniform"),
     ],

@@ -10,6 +10,7 @@ import torch
 from fastcem import Config, InputError, xp
 from fastcem.envs import lookup
 from fastcem.envs.lookup import find_task
+from fastcem.policy.heads import for_env
 from fastcem.tracing.streams import uniform
 from tests.support import all_pairs, plan_for, play
 
@@ -56,7 +57,7 @@ def assert_steps_match(env_id, monkeypatch, episodes, tolerance, **settings):
     env = gymnasium.make(env_id).unwrapped
     assert (env.observation_space, env.action_space) == (dynamics.observation_space, dynamics.action_space)
     for before, after, action in zip(
-        observations[::2], observations[1::2], plan.agent.head.for_env(actions[::2]), strict=True
+        observations[::2], observations[1::2], for_env(plan.agent.head, actions[::2]), strict=True
     ):
         env.reset()
         exact = [edge if np.float32(edge) == x else x for x, (*_, edge) in zip(before, STATES[env_id], strict=False)]

@@ -18,7 +18,7 @@ MOST_STATES = 2**24 // (ACTIONS * OUTCOMES * FIELDS)  # an index must be exact i
 def reset(stream: Stream, starts: Values, moves: Values) -> State:
     """`starts` is their count, and then the states, which are equally likely."""
     chance = uniform(stream, 0)
-    return (xp.take(starts, 1 + xp.floor(chance * xp.take(starts, 0 * chance))),)
+    return (xp.look_up(starts, 1 + xp.floor(chance * xp.look_up(starts, 0 * chance))),)
 
 
 def observe(state: State) -> State:
@@ -29,8 +29,12 @@ def step(state: State, action: Values, stream: Stream, starts: Values, moves: Va
     first, chance = (state[0] * ACTIONS + action) * (OUTCOMES * FIELDS), uniform(stream, 0)
     move = first
     for outcome in range(OUTCOMES - 1):
-        move += FIELDS * (chance > xp.take(moves, first + (outcome * FIELDS + CUMULATIVE_CHANCE)))
-    return (xp.take(moves, move + NEXT_STATE),), xp.take(moves, move + REWARD), xp.take(moves, move + TERMINATED) > 0
+        move += FIELDS * (chance > xp.look_up(moves, first + (outcome * FIELDS + CUMULATIVE_CHANCE)))
+    return (
+        (xp.look_up(moves, move + NEXT_STATE),),
+        xp.look_up(moves, move + REWARD),
+        xp.look_up(moves, move + TERMINATED) > 0,
+    )
 
 
 def grid_dynamics(env: Any) -> Dynamics | None:

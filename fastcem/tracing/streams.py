@@ -8,9 +8,12 @@ stand, and are traced for the kernels.
 import math
 import operator
 from enum import IntEnum
-from typing import Final, TypeAlias
+from functools import cache
+from numbers import Real
+from typing import Any, Final, TypeAlias
 
 from fastcem.tracing import xp
+from fastcem.tracing.symbols import Symbol, define, trace
 from fastcem.tracing.xp import Values
 
 # (run key, episode key). Both are one-to-one, so no two episodes of any two seeds share a stream.
@@ -58,8 +61,22 @@ def draw(stream: Stream, index: Values) -> Values:
     offset = index * _GOLDEN_GAMMA
     if isinstance(offset, int):
         offset = (offset + 2**63) % 2**64 - 2**63  # Python's integers do not wrap
-    bits = scramble((episode_key + offset) ^ run_key)
-    return (xp.real(bits & (2**_DRAW_BITS - 1)) + 0.5) * 2.0**-_DRAW_BITS
+    bits = (episode_key + offset) ^ run_key
+    # In a trace it stays one call, so that dynamics with hundreds of draws compile quickly.
+    return Symbol("real", "to_chance({})", bits) if isinstance(bits, Symbol) else to_chance(bits)
+
+
+def to_chance(bits: Values) -> Values:
+    return (xp.real(scramble(bits) & (2**_DRAW_BITS - 1)) + 0.5) * 2.0**-_DRAW_BITS
+
+
+TO_CHANCE = trace(to_chance, "int")
+
+
+@cache
+def interpreted(source: str) -> Any:
+    """A traced source as a function of tensors or NumPy's numbers."""
+    return define(source, xp=xp, to_chance=to_chance)
 
 
 def action_chance(stream: Stream, step: Values, sticky: Values, part: Values) -> Values:
@@ -85,6 +102,16 @@ def uniform(stream: Stream, index: int, low: Values = 0.0, high: Values = 1.0) -
 def normal(stream: Stream, index: int) -> Values:
     """As `uniform`, from the standard normal distribution, and independent of the uniform numbers."""
     return _as_normal(_environments_draw(stream, index, 1), _environments_draw(stream, index, 2))
+
+
+def integer(stream: Stream, index: int, low: Values, high: Values) -> Values:
+    """As `uniform`, a whole number from `low` up to but without `high`, and independent of the other kinds."""
+    count = high - low
+    if isinstance(count, Real) and not 1 <= float(count) <= 2**_DRAW_BITS:
+        raise ValueError(f"fastcem.integer draws one of 1 to 2^23 whole numbers, so not from {low} up to {high}")
+    if any(isinstance(bound, Real) and bound % 1 != 0 for bound in (low, high)):
+        raise ValueError("the bounds of fastcem.integer must be whole numbers")
+    return xp.where(count >= 1, low + xp.floor(count * _environments_draw(stream, index, 3)), math.nan)
 
 
 def _environments_draw(stream: Stream, index: int, kind: int) -> Values:

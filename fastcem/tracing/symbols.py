@@ -11,6 +11,8 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn, TypeAlias
 
+import numpy as np
+
 Kind: TypeAlias = Literal["bool", "int", "real", "table"]
 Shape: TypeAlias = Any  # of a parameter: a Kind, or nested tuples of them
 
@@ -32,9 +34,11 @@ class Symbol:
         )
 
     def __float__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("a value holds a number for each copy, so math, NumPy and lists cannot take it. Use xp")
+        raise TypeError(
+            "a value holds a number for each copy, so math, NumPy and lists cannot take it. Use xp, such as xp.take"
+        )
 
-    __index__ = __array__ = __round__ = __float__
+    __index__ = __array__ = __float__
 
     def __neg__(self) -> "Symbol":
         return Symbol("real", "-{}", as_real(self))
@@ -48,10 +52,13 @@ class Symbol:
     def __pos__(self) -> "Symbol":
         return self
 
-    def __pow__(self, power: Any) -> Any:
-        if isinstance(power, Symbol) or power % 1 or power < 1:
-            raise TypeError("** takes a whole power of 1 or more. Use /, xp.sqrt, xp.exp and xp.log")
-        return self if power == 1 else _combine("*", self, self ** (power - 1))
+
+class Literals(Symbol):
+    """A table of plain numbers. It reaches a kernel as an array, so its length costs no time."""
+
+    def __init__(self, numbers: tuple[float, ...]) -> None:
+        super().__init__("table", "")
+        self.packed = np.array(numbers, np.float64).tobytes()
 
 
 def as_real(value: Any) -> Symbol | float:
@@ -60,10 +67,23 @@ def as_real(value: Any) -> Symbol | float:
     return value if value.kind == "real" else Symbol("real", "xp.real({})", value)
 
 
-def as_condition(value: Any) -> Symbol:
-    if not (isinstance(value, Symbol) and value.kind == "bool"):
-        raise TypeError("a comparison of values is needed here. Beside & and |, put each comparison in parentheses")
-    return value
+def is_condition(value: Any) -> bool:
+    return value.kind == "bool" if isinstance(value, Symbol) else isinstance(value, bool | np.bool_)
+
+
+def as_condition(value: Any, beside: Symbol | None = None) -> Symbol:
+    """A plain boolean is spread over the copies of the condition `beside` it."""
+    if isinstance(value, Symbol) and value.kind == "bool":
+        return value
+    if is_condition(value) and beside is not None:
+        never = Symbol("bool", "{0} ^ {0}", as_condition(beside))
+        return ~never if value else never
+    if type(value) is int and value in (~False, ~True):
+        raise TypeError("a condition is needed here. Python's ~ makes a number of a plain True or False, so use `not`")
+    raise TypeError(
+        "a condition is needed here, not a number. Beside & and |, put each comparison in parentheses. "
+        "A part of the state is a condition if both `reset` and `step` give it as one"
+    )
 
 
 # These are calls, since on some back ends the operators multiply by a rounded reciprocal, or round toward 0.
@@ -78,7 +98,8 @@ def _combine(sign: str, *operands: Any) -> Symbol:
     if whole and sign in ("+", "-", "*", "&", "^", "<<", ">>"):
         return Symbol("int", template, *operands)
     if sign in ("&", "|", "^", "<<", ">>"):
-        return Symbol("bool", template, *map(as_condition, operands))
+        beside = next(each for each in operands if isinstance(each, Symbol))
+        return Symbol("bool", template, *(as_condition(each, beside) for each in operands))
     return Symbol("real" if sign in "+-*" else "bool", template, *map(as_real, operands))
 
 
@@ -90,10 +111,11 @@ for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "
     setattr(Symbol, f"__{_name}__", lambda left, right, sign=_sign: _combine(sign, left, right))
 
 
-def trace(function: Callable[..., Any], *shapes: Shape, fuse: bool = True) -> str:
+def trace(function: Callable[..., Any], *shapes: Shape, fuse: bool = True, constants: list[bytes] | None = None) -> str:
     """The source of a function named `traced`. `function` must return a symbol, or nested tuples of them.
 
     With `fuse`, a kernel may add to a product before rounding it, so that `x * x - y * y` is not 0 where x is y.
+    The tables of `Literals` that it meets are added to `constants`. They follow the tables of its last parameter.
     """
     names = [f"p{index}" for index in range(len(shapes))]
     result = function(*map(_parameter, shapes, names))
@@ -107,6 +129,10 @@ def trace(function: Callable[..., Any], *shapes: Shape, fuse: bool = True) -> st
 
     for symbol in _needed_for(result):
         expression = symbol.template.format(*map(spell, symbol.operands))
+        if isinstance(symbol, Literals) and constants is not None:
+            if symbol.packed not in constants:
+                constants.append(symbol.packed)
+            expression = f"{names[-1]}[{len(shapes[-1]) + constants.index(symbol.packed)}]"
         if not fuse and (symbol.kind, symbol.template) == ("real", "{} * {}"):
             expression += " + 0.0"  # the product fuses with this sum, and so with no other
         spelling[symbol.number] = variables.setdefault(expression, f"v{len(variables)}")

@@ -1,21 +1,26 @@
 """Functions of values. `fastcem.xp` has those that users' dynamics may call.
 
 A value holds one number for each copy of the environment: it is a tensor, a NumPy number or array, or a symbol that
-is being traced. Each back end's kernels have their own forms of the functions up to `take`.
+is being traced. Each back end's kernels have their own forms of the functions up to `look_up`.
+The rest are made of those.
 """
 
+import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastcem.tracing.symbols import Symbol, as_condition, as_real
+from fastcem.tracing.symbols import Literals, Symbol, as_condition, as_real, is_condition
 
 Values: TypeAlias = Any
 State: TypeAlias = tuple[Values, ...]
+
+_POWER_BITS = 6  # whole powers below 2^6 are products, and so exact
+_ARCTAN = [(-1) ** k / (2 * k + 1) for k in reversed(range(11))]  # Taylor coefficients, enough up to tan(pi / 16)
 
 
 def real_dtype(device: torch.device) -> torch.dtype:
@@ -59,6 +64,10 @@ divide, floor_divide, remainder = map(_division, (operator.truediv, operator.flo
 
 
 def where(condition: Values, if_true: Values, if_false: Values) -> Values:
+    if is_condition(if_true) and is_condition(if_false):
+        if isinstance(condition, Symbol | Tensor):
+            return (condition & if_true) | (~condition & if_false)
+        return if_true if condition else if_false
     if isinstance(condition, Symbol):
         return Symbol("real", "xp.where({}, {}, {})", as_condition(condition), as_real(if_true), as_real(if_false))
     if not isinstance(condition, Tensor):
@@ -69,11 +78,33 @@ def where(condition: Values, if_true: Values, if_false: Values) -> Values:
     return torch.where(condition, if_true, if_false)
 
 
-def take(table: Values, index: Values) -> Values:
-    """`table[index]`, for the table-driven environment. The index is a whole real, and is not checked."""
+def look_up(table: Values, index: Values) -> Values:
+    """`table[index]` of an array that kernels are given. The index is a whole real, and is not checked."""
     if isinstance(table, Symbol):
-        return Symbol("real", "xp.take({}, {})", table, as_real(index))
-    return table[index.long()]
+        return Symbol("real", "xp.look_up({}, {})", table, as_real(index))
+    return table[index.long() if isinstance(index, Tensor) else int(index)]
+
+
+def take(values: Sequence[Any], index: Values) -> Values:
+    """`values[floor(index)]` of numbers, values or rows of them. Outside, it is NaN, or false among conditions."""
+    if not isinstance(values, Sequence | np.ndarray) or not len(values):
+        raise TypeError("xp.take needs a tuple, list or array that is not empty, and then an index")
+    if isinstance(values[0], Sequence | np.ndarray) and not isinstance(values[0], str):
+        if len(set(map(len, values))) > 1:
+            raise TypeError("xp.take needs rows of one length")
+        return tuple(take(column, index) for column in zip(*values, strict=True))
+    if all(map(is_condition, values)):
+        return take([real(value) for value in values], index) == 1
+    index = floor(index)
+    inside = (index >= 0) & (index < len(values))
+    if not isinstance(index, Symbol | Tensor):
+        return real(values[int(index)] if inside else math.nan)
+    if isinstance(index, Symbol) and not any(isinstance(value, Symbol) for value in values):
+        return look_up(Literals((*map(float, values), math.nan)), where(inside, index, len(values)))
+    taken = math.nan
+    for place, value in enumerate(values):
+        taken = where(index == place, value, taken)
+    return taken
 
 
 def minimum(x: Values, y: Values) -> Values:
@@ -90,3 +121,62 @@ def clip(x: Values, low: Values, high: Values) -> Values:
 
 def tanh(x: Values) -> Values:
     return x.tanh() if isinstance(x, Tensor) else 1 - 2 / (exp(2 * clip(x, -20, 20)) + 1)
+
+
+def sign(x: Values) -> Values:
+    return where(x > 0, 1, where(x < 0, -1, x + 0.0))
+
+
+def round(x: Values) -> Values:
+    """To the nearest whole number, and a half to the even one, as in Python."""
+    below = floor(x)
+    return below + where(x - below == 0.5, below % 2, real(x - below > 0.5))
+
+
+def arctan2(y: Values, x: Values) -> Values:
+    """From -pi to pi. A zero counts as positive, whatever its sign."""
+    steep = abs(y) > abs(x)
+    shorter, longer = where(steep, abs(x), abs(y)), where(steep, abs(y), abs(x))
+    tangent = shorter / where(longer == 0, 1, longer)
+    for _ in range(2):  # halve the angle
+        tangent = tangent / (1 + sqrt(1 + tangent * tangent))
+    series = _ARCTAN[0]
+    for coefficient in _ARCTAN[1:]:
+        series = series * (tangent * tangent) + coefficient
+    angle = 4 * tangent * series
+    angle = where(steep, math.pi / 2 - angle, angle)
+    angle = where(x < 0, math.pi - angle, angle)
+    return where(y < 0, -angle, angle)
+
+
+def _power(base: Values, exponent: Values) -> Values:
+    """As `math.pow`, with NaN or infinity where that raises an error."""
+    if isinstance(exponent, Symbol):
+        return _varying_power(base, exponent)
+    if exponent < 0:
+        return 1 / _power(base, -exponent)
+    if exponent % 1:
+        return sqrt(base) if exponent == 0.5 else exp(exponent * log(base))
+    if exponent < 2:
+        return base if exponent else 1.0
+    return base * _power(base, exponent - 1) if exponent % 2 else _power(base * base, exponent // 2)
+
+
+def _varying_power(base: Values, exponent: Values) -> Values:
+    whole = floor(abs(exponent)) % 2**_POWER_BITS
+    rest, square = abs(exponent) - whole, real(base)
+    result = where(rest == 0, 1, exp(rest * log(abs(square))))
+    for _ in range(_POWER_BITS):
+        half = floor(whole * 0.5)
+        result, square, whole = where(whole > 2 * half, result * square, result), square * square, half
+    return where((base < 0) & (exponent % 1 != 0), math.nan, where(exponent < 0, 1 / result, result))
+
+
+def _rounded(x: Values, digits: int | None = None) -> Values:
+    if digits:
+        raise TypeError("a value can be rounded only to a whole number. Scale it before and after")
+    return round(x)
+
+
+for _name, _method in {"pow": _power, "rpow": lambda x, base: _power(base, x), "round": _rounded}.items():
+    setattr(Symbol, f"__{_name}__", _method)

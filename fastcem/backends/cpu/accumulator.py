@@ -7,9 +7,8 @@ import numpy as np
 from fastcem.backends.cpu.jit import helper
 from fastcem.backends.cpu.layers import Array, aligned_zeros
 from fastcem.backends.cpu.sampling import Scratch
-from fastcem.backends.cpu.vector import LANES, Lanes, copy, load, store, store_interleaved
+from fastcem.backends.cpu.vector import LANES, Lanes, copy, load, store, transpose
 from fastcem.episodes.buffer import Batch, Layout
-from fastcem.tracing.xp import State
 
 
 class Accumulator(NamedTuple):
@@ -51,16 +50,16 @@ class Accumulator(NamedTuple):
 
 @helper
 def accumulate(
-    accumulator: Accumulator, steps: Lanes, observation: State, scratch: Scratch, parts: int, slopes: int, masks: int
+    accumulator: Accumulator, steps: Lanes, scratch: Scratch, columns: int, parts: int, slopes: int, masks: int
 ) -> None:
     """Record, for each lane, the step of its episode with that number."""
     store(accumulator.lengths, 0, 0, steps)
     for part in range(parts):
         store(accumulator.latest_actions, part, 0, load(scratch.actions, part, 0))
-    store_interleaved(accumulator.latest_observations, observation)
+    transpose(accumulator.latest_observations, scratch.activations[0], columns)
     for lane in range(LANES):
         step = np.uint64(accumulator.lengths[0, lane])  # unsigned, to skip Numba's test for a negative index
-        copy(accumulator.observations[lane, step], accumulator.latest_observations[lane], len(observation))
+        copy(accumulator.observations[lane, step], accumulator.latest_observations[lane], columns)
         for part in range(parts):
             accumulator.actions[lane, step, part] = accumulator.latest_actions[part, lane]
         for output in range(slopes):

@@ -30,8 +30,8 @@ class CpuCollector(Collector):
         num_envs: int | None,
     ) -> None:
         self.layout = Layout.of(agent, time_limit, packing.slopes)
-        self._agent, self._packing, self._workers, self._tables = agent, packing, workers, dynamics.tables
-        self._kernel = rollout_kernel(dynamics.sources, agent, packing)
+        self._agent, self._packing, self._workers, self._tables = agent, packing, workers, dynamics.all_tables
+        self._kernel = rollout_kernel(dynamics, agent, packing)
         self._sizes = np.array(packing.network.sizes)
         self._step_cost = _STEP_COST + (0 if packing.is_table else packing.network.weight_count)
         num_envs = num_envs or LANES * workers.count

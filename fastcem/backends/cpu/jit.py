@@ -12,10 +12,10 @@ import numba
 from numba.core import caching, event, serialize
 from numba.extending import overload
 
+from fastcem.backends.cpu.lowering import traced_helper as traced_helper
 from fastcem.backends.cpu.vector import CPU_FEATURES
 from fastcem.episodes import buffer
-from fastcem.tracing import xp
-from fastcem.tracing.symbols import define
+from fastcem.tracing.streams import TO_CHANCE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,10 +40,6 @@ def helper(function: Function) -> Function:
     return stands_in_for(function)(function)
 
 
-def traced_helper(source: str) -> Any:
-    return helper(define(source, xp=xp))
-
-
 def kernel(function: Callable[..., Any], variant: object) -> Any:
     """Make a kernel that releases the GIL, compiled on first use and cached on disk.
 
@@ -52,7 +48,9 @@ def kernel(function: Callable[..., Any], variant: object) -> Any:
     The hash covers the CPU too, so that unlike machines with one home folder never write the same file.
     """
     files = [*sorted(Path(__file__).parent.glob("*.py")), Path(buffer.__file__)]
-    digest = hashlib.sha256(f"{variant} {CPU_FEATURES}".encode() + b"".join(file.read_bytes() for file in files))
+    digest = hashlib.sha256(
+        f"{variant} {TO_CHANCE} {CPU_FEATURES}".encode() + b"".join(file.read_bytes() for file in files)
+    )
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     # If neither the package's folder nor the user's cache is writable, each process compiles.

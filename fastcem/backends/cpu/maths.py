@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastcem.backends.cpu.jit import helper, stands_in_for
-from fastcem.backends.cpu.vector import Lanes, as_lanes, gather, multiply_add, reinterpret, select
+from fastcem.backends.cpu.vector import Lanes, as_lanes, multiply_add, reinterpret, select
 from fastcem.tracing import xp
 
 # Taylor coefficients, highest first, and enough of them for the precision of the type.
@@ -51,36 +51,6 @@ def _cos(x: Lanes) -> Lanes:
     rest, flipped = _remove_half_turns(x)
     value = _polynomial(rest * rest, _COS)
     return select(flipped, -value, value)
-
-
-@stands_in_for(xp.real)
-def _real(x: Lanes) -> Lanes:
-    return as_lanes(x, np.float64)
-
-
-@stands_in_for(xp.where)
-def _where(condition: Lanes, if_true: Lanes, if_false: Lanes) -> Lanes:
-    return select(condition, if_true, if_false)
-
-
-@stands_in_for(xp.take)
-def _take(table: Lanes, index: Lanes) -> Lanes:
-    return gather(table, index)
-
-
-@stands_in_for(xp.sqrt)
-def _sqrt(x: Lanes) -> Lanes:
-    return math.sqrt(x)
-
-
-@stands_in_for(xp.floor)
-def _floor(x: Lanes) -> Lanes:
-    return math.floor(x)
-
-
-@stands_in_for(xp.divide)
-def _divide(x: Lanes, y: Lanes) -> Lanes:
-    return x / y
 
 
 @helper

@@ -23,12 +23,12 @@ from fastcem.backends.cpu.vector import (
     store,
     store_rows,
     take_ticket,
+    zero_vectors,
 )
 from fastcem.backends.packing import Packing
-from fastcem.envs.dynamics import Sources
+from fastcem.envs.dynamics import Dynamics, Sources
 from fastcem.episodes.buffer import SHARE, Batch
 from fastcem.policy.agent import Agent
-from fastcem.tracing.xp import State
 
 IDLE = -1  # in place of an episode's number
 
@@ -44,13 +44,11 @@ class RolloutSettings(NamedTuple):
 
 
 @helper
-def _present(observation: State, inputs: Array) -> Lanes:
-    """Give the network its inputs. Returns zero, or NaN in a lane where one of them is not finite."""
+def _poison(inputs: Array, columns: int) -> Lanes:
+    """Zero, or NaN in a lane where one of the network's inputs is not finite."""
     poison = as_lanes(0, np.float32)
-    for feature in range(len(observation)):
-        value = as_lanes(observation[feature], np.float32)
-        store(inputs, feature, 0, value)
-        poison += 0 * value
+    for column in range(columns):
+        poison += 0 * load(inputs, column, 0)
     return poison
 
 
@@ -76,18 +74,24 @@ def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int
     return first, first + SHARE * time_limit
 
 
-def rollout_kernel(sources: Sources, agent: Agent, packing: Packing) -> Any:
+def rollout_kernel(dynamics: Dynamics, agent: Agent, packing: Packing) -> Any:
     """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
     features = 0 if packing.is_table else packing.network.sizes[0]
-    return _rollout_kernel(sources, features, packing.free_outputs, agent.head.choices, agent.mask_size)
+    state_size = len(dynamics.trace.is_condition)
+    return _rollout_kernel(
+        dynamics.sources, state_size, features, packing.free_outputs, agent.head.choices, agent.mask_size
+    )
 
 
 @cache
-def _rollout_kernel(sources: Sources, features: int, outputs: int, choices: tuple[int, ...], masks: int) -> Any:
+def _rollout_kernel(
+    sources: Sources, state_size: int, features: int, outputs: int, choices: tuple[int, ...], masks: int
+) -> Any:
     reset, observe, step, mask = map(traced_helper, sources)
     is_table, slopes, gaussian = not features, outputs if features else 0, not choices
     parts, first_logit, masked = len(choices) or outputs, int(len(choices) > 1), masks > 0
 
+    columns = features or 1
     counts = choices or (0,)  # Numba types the branch that is not taken too
 
     def play(
@@ -116,7 +120,7 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, choices: tupl
             store(accumulator.episodes, 0, 0, IDLE)
             seed = as_lanes(seeds[run], np.int64)
             stream = world = seed, seed
-            state = reset(world, tables)
+            state = zero_vectors(state_size)
             length, total, score, loss, discount = fresh_totals
             playing = ended = length == 0
             free_lanes, last_started = (1 << settings.lanes) - 1, IDLE
@@ -150,14 +154,14 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, choices: tupl
                     totals = length, total, score, loss, discount
                     length, total, score, loss, discount = select(ended, fresh_totals, totals)
 
-                observation = observe(state)
-                poison = _present(observation, scratch.activations[0])
+                store_rows(scratch.activations[0], observe(state, tables))
+                poison = _poison(scratch.activations[0], columns)
                 if is_table:
                     look_up_logits(weights[run], scratch.activations[0], scratch.logits, outputs)
                 else:
                     compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
                 if masked:
-                    store_rows(accumulator.latest_masks, mask(state))
+                    store_rows(accumulator.latest_masks, mask(state, tables))
                     _forbid(accumulator.latest_masks, scratch.logits, first_logit)
                 draw = Draw(stream, length, sticky[run], settings.greedy)
                 if gaussian:
@@ -169,7 +173,7 @@ def _rollout_kernel(sources: Sources, features: int, outputs: int, choices: tupl
                         first += counts[part]
                 state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
                 if batch.actions.size:
-                    accumulate(accumulator, length, observation, scratch, parts, slopes, masks)
+                    accumulate(accumulator, length, scratch, columns, parts, slopes, masks)
                 if batch.rewards.size:
                     accumulate_rewards(accumulator, reward + poison)
                 total, score, discount = total + reward + poison, score + discount * reward, discount * settings.gamma

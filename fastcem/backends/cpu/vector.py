@@ -24,6 +24,7 @@ Lanes: TypeAlias = Any  # a Vector, in a kernel's annotations
 # multiply-add and still leave registers for the operands.
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 LANES = 32 if "+avx512f" in CPU_FEATURES else 16
+_WIDEST_SHUFFLE = 16  # vectors; more take LLVM seconds
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -58,7 +59,7 @@ def _convert(context: Any, builder: Any, value: Any, source: Any, element: Any) 
     if not isinstance(source, Vector):
         scalar = context.cast(builder, value, source, element)
         first = builder.insert_element(target(ir.Undefined), scalar, cgutils.int32_t(0))
-        return builder.shuffle_vector(first, first, _indices([0] * LANES))
+        return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
     if source.element == element:
         return value
     signed = getattr(source.element, "signed", False)
@@ -158,6 +159,16 @@ def as_lanes(typing: Any, value: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def as_reals(typing: Any, value: Any) -> Any:
+    """As float64."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _convert(context, builder, values[0], value, types.float64)
+
+    return Vector(types.float64)(value), generate
+
+
+@intrinsic
 def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
     """`left * right + addend`, rounded only once on any CPU."""
     element = _common_element(left, right, addend)
@@ -215,19 +226,33 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     return vector(matrix, types.intp, types.intp), generate
 
 
+def _row_addresses(context: Any, builder: Any, matrix: Any, value: Any, count: int) -> list[Any]:
+    """Of the first rows of a [row, lane] matrix."""
+    data = context.make_array(matrix)(context, builder, value).data
+    first = builder.bitcast(data, context.get_value_type(Vector(matrix.dtype)).as_pointer())
+    return [builder.gep(first, [cgutils.intp_t(row)]) for row in range(count)]
+
+
 @intrinsic(prefer_literal=True)
 def load_rows(typing: Any, matrix: Any, count: Any) -> Any:
     """The first rows of a [row, lane] matrix, as a tuple of float64 vectors."""
     result = types.UniTuple(Vector(types.float64), count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored, rows = Vector(matrix.dtype), []
-        for row in range(len(result)):
-            address = _address(context, builder, signature, [values[0], cgutils.intp_t(row), cgutils.intp_t(0)], stored)
-            rows.append(_convert(context, builder, builder.load(address, align=1), stored, types.float64))
+        rows = [
+            builder.load(each, align=1) for each in _row_addresses(context, builder, matrix, values[0], len(result))
+        ]
+        rows = [_convert(context, builder, row, Vector(matrix.dtype), types.float64) for row in rows]
         return context.make_tuple(builder, result, rows)
 
     return result(matrix, count), generate
+
+
+@intrinsic(prefer_literal=True)
+def zero_vectors(typing: Any, count: Any) -> Any:
+    """A tuple of them, in float64."""
+    result = types.UniTuple(Vector(types.float64), count.literal_value)
+    return result(count), lambda context, builder, signature, values: context.get_value_type(result)(None)
 
 
 @intrinsic
@@ -273,31 +298,38 @@ def store_rows(typing: Any, matrix: Any, vectors: Any) -> Any:
     """A tuple of vectors as the first rows of a [row, lane] matrix."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        for row, pair in enumerate(zip(cgutils.unpack_tuple(builder, values[1]), vectors, strict=True)):
-            place = [values[0], cgutils.intp_t(row), cgutils.intp_t(0)]
-            address = _address(context, builder, signature, place, Vector(matrix.dtype))
-            builder.store(_convert(context, builder, *pair, matrix.dtype), address, align=1)
+        addresses = _row_addresses(context, builder, matrix, values[0], len(vectors))
+        for address, value, kind in zip(addresses, cgutils.unpack_tuple(builder, values[1]), vectors, strict=True):
+            builder.store(_convert(context, builder, value, kind, matrix.dtype), address, align=1)
 
     return types.void(matrix, vectors), generate
 
 
-@intrinsic
-def store_interleaved(typing: Any, matrix: Any, vectors: Any) -> Any:
-    """`matrix[lane, index] = vectors[index][lane]`, for a matrix with a column for each vector."""
+@intrinsic(prefer_literal=True)
+def transpose(typing: Any, matrix: Any, source: Any, count: Any) -> Any:
+    """From the first rows of a [row, lane] source to a [lane, count] matrix."""
+    width = count.literal_value
+
+    def by_numbers(matrix: Any, source: Any, count: int) -> None:
+        for lane in range(LANES):
+            for row in range(count):
+                matrix[lane, row] = source[row, lane]
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pairs = zip(cgutils.unpack_tuple(builder, values[1]), vectors, strict=True)
-        columns = [_convert(context, builder, *pair, matrix.dtype) for pair in pairs]
+        if width > _WIDEST_SHUFFLE:
+            context.compile_internal(builder, by_numbers, types.void(matrix, source, types.intp), values)
+            return
+        columns = [builder.load(each, align=1) for each in _row_addresses(context, builder, source, values[1], width)]
         while len(columns) > 1:  # join them end to end, in pairs of equal length
             columns += columns[-1:] * (len(columns) % 2)
             both = _indices(range(2 * columns[0].type.count))
             columns = [builder.shuffle_vector(*pair, both) for pair in zip(columns[::2], columns[1::2], strict=True)]
-        order = _indices(index * LANES + lane for lane in range(LANES) for index in range(len(vectors)))
+        order = _indices(index * LANES + lane for lane in range(LANES) for index in range(width))
         rows = builder.shuffle_vector(columns[0], columns[0], order)
         data = context.make_array(matrix)(context, builder, values[0]).data
         builder.store(rows, builder.bitcast(data, rows.type.as_pointer()), align=1)
 
-    return types.void(matrix, vectors), generate
+    return types.void(matrix, source, count), generate
 
 
 @intrinsic

@@ -26,7 +26,7 @@ class CudaCollector(Collector):
     ) -> None:
         self.layout = Layout.of(agent, time_limit, packing.slopes, time_major=True)
         self._head, self._functions = agent.head, [ported(source) for source in dynamics.sources]
-        self._tables = tuple(torch.tensor(table, dtype=torch.float32, device=device) for table in dynamics.tables)
+        self._tables = tuple(torch.tensor(table, dtype=torch.float32, device=device) for table in dynamics.all_tables)
         self._activations, self._warps = 0, 4
         room = (agent.head.parts + agent.mask_size) * _BLOCK  # for a looped sampler
         if packing.is_table:

@@ -5,6 +5,7 @@ import re
 from fastcem.envs.dynamics import Dynamics
 from fastcem.policy.features import Features
 from fastcem.policy.heads import head_for
+from fastcem.tracing.streams import TO_CHANCE
 
 # Triton's time to compile grows faster than the square of these, and is up to ten seconds here.
 _MOST_NUMBERS, _MOST_OPERATIONS = 288, 2600
@@ -15,7 +16,8 @@ _CONSTANT = re.compile(r"\((-?\d[\d.e+]*)\)")
 def why_unfit(dynamics: Dynamics) -> str | None:
     source = "".join(dynamics.sources)
     numbers = Features(dynamics.observation_space).columns + head_for(dynamics.action_space, 1).parts
-    if numbers > _MOST_NUMBERS or source.count("\n") > _MOST_OPERATIONS:
+    operations = dynamics.size + source.count("to_chance(") * TO_CHANCE.count(" = ")  # Triton inlines each draw
+    if numbers > _MOST_NUMBERS or operations > _MOST_OPERATIONS:
         return "dynamics of this size would take too long to compile"
     for constant in map(float, _CONSTANT.findall("".join(_WHOLE_NUMBER_STEP.findall(source)))):
         if abs(constant) > 2**24:

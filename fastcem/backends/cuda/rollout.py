@@ -62,14 +62,14 @@ def play(
     total, score = tl.zeros((BLOCK,), tl.float64), tl.zeros((BLOCK,), tl.float64)
     number, discount = tl.zeros((), tl.int64), tl.full((), 1, tl.float64)  # all episodes of a program keep abreast
     while (number < time_limit) & (tl.max(playing.to(tl.int32)) > 0):
-        observation = observe(state)
+        observation = observe(state, tables)
         row = run * rows + number * episode_count + episodes
         store_rows(batch.observations, row, observation, recorded)
         spoiler = add_dot(0.0, repeat(0.0, len(observation)), observation)  # NaN if one of them is not finite
         outputs = compute_outputs(weights, activations, observation, SIZES)
         legal: tl.tuple = ()
         if MASKED:
-            legal = mask(state)
+            legal = mask(state, tables)
             store_rows(batch.masks, row, legal, recorded)
         draw, record = (stream, number, sticky, greedy, noise, reach), (batch, row, recorded)
         action, step_loss = choose(outputs, legal, draw, record, BOUNDS, OUTPUTS, SLOPES)

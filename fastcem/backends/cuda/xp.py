@@ -76,5 +76,5 @@ def remainder(x: tl.tensor, y: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def take(table: tl.tensor, index: tl.tensor) -> tl.tensor:
+def look_up(table: tl.tensor, index: tl.tensor) -> tl.tensor:
     return tl.load(table + index.to(tl.int32))

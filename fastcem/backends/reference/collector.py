@@ -12,8 +12,7 @@ from fastcem.episodes.interfaces import Collector, Request
 from fastcem.policy.agent import Agent
 from fastcem.policy.heads import masked
 from fastcem.tracing import xp
-from fastcem.tracing.streams import Stream, open_stream
-from fastcem.tracing.symbols import define
+from fastcem.tracing.streams import Stream, interpreted, open_stream
 from fastcem.tracing.xp import State
 
 # Looking for finished episodes makes the host wait for a GPU, so it is done only every few steps.
@@ -25,8 +24,10 @@ class TorchCollector(Collector):
     def __init__(self, dynamics: Dynamics, agent: Agent, time_limit: int, device: torch.device, num_envs: int) -> None:
         self.layout = Layout.of(agent, time_limit)
         self._agent, self._num_envs = agent, num_envs
-        self._reset, self._observe, self._step, self._mask = (define(source, xp=xp) for source in dynamics.sources)
-        self._tables = [torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.tables]
+        self._reset, self._observe, self._step, self._mask = map(interpreted, dynamics.sources)
+        self._tables = [
+            torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.all_tables
+        ]
 
     def scratch_bytes(self, episodes: int, time_limit: int) -> int:
         step_bytes = 2 * self.layout.bytes_per_step + _INDEX_BYTES
@@ -83,9 +84,9 @@ class TorchCollector(Collector):
             if request.noise is not None and head.reals:
                 randomness *= request.noise[run] / head.noise
         for index, number in enumerate(numbers):
-            observation = torch.stack(self._observe(state)).float().T
+            observation = torch.stack(self._observe(state, self._tables)).float().T
             if self._agent.is_masked:
-                mask = torch.stack(self._mask(state), 1).to(torch.uint8)
+                mask = torch.stack(self._mask(state, self._tables), 1).to(torch.uint8)
             action = self._choose(outputs_of(observation), mask, None if randomness is None else randomness[index])
             state, reward, terminated = self._step(state, xp.real(action).unbind(1), world, number, self._tables)
             steps.append(Played(observation, action, mask, reward, terminated))
