@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ def _run(command: str, options: dict[str, Any]) -> None:
     with loading():
         from fastcem.trainer import Trainer
 
+        if command == "search":
+            import_module("fastcem.searches.run")
         trainer = Trainer(Config(**options)) if command == "train" else None
     if trainer:
         trainer.run()
@@ -41,7 +44,7 @@ def _run(command: str, options: dict[str, Any]) -> None:
     result = getattr(commands, command)(**options)
     if as_json:
         print(json.dumps(vars(result)))
-    elif command not in ("sweep", "bench"):  # which report as they go
+    elif command not in ("sweep", "bench", "search"):  # which report as they go
         say(f"Wrote {result}" if isinstance(result, Path) else str(result))
 
 

@@ -15,7 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 import fastcem
 from fastcem.errors import InputError
-from fastcem.system.files import as_json, write_whole
+from fastcem.system.files import as_json, read_json, write_whole
 
 CONFIG = "config.json"
 PROVENANCE = "provenance.jsonl"
@@ -23,8 +23,11 @@ METRICS = "metrics.csv"
 SUMMARY = "summary.json"
 CHECKPOINT = "checkpoint.pt"
 RESULTS = "results.csv"
+BEST = "best.npy"
+TOP = "top.npy"
 LOCK = ".lock"
 EVENTS_PREFIX = "events.out.tfevents"
+_OF_A_RUN = (METRICS, SUMMARY, CHECKPOINT, RESULTS, PROVENANCE, BEST, TOP)
 
 
 def create_folder(given: Path | str | None, name: str, seed: int, settings: dict[str, Any]) -> Path:
@@ -55,6 +58,21 @@ def lock(folder: Path) -> BaseFileLock:
     return held
 
 
+def holds_search(folder: Path) -> bool:
+    with suppress(InputError):
+        return "search" in read_json(folder / CONFIG)
+    return False
+
+
+def refuse_search(folder: Path) -> None:
+    """For what needs a policy."""
+    if holds_search(folder):
+        raise InputError(
+            f"{str(folder)!r} holds a search, which has no policy. Its answer is {BEST}, "
+            "and `fastcem search MODULE:FUNCTION --resume` goes on with it."
+        )
+
+
 def record_provenance(folder: Path) -> None:
     """A line for each time that the run was started or resumed."""
     libraries = [sys.modules.get(name) for name in ("torch", "numpy", "numba", "triton", "gymnasium", "envpool")]
@@ -73,9 +91,9 @@ def _default_folders(name: str, seed: int) -> Iterator[Path]:
 def _claim(folder: Path, settings: dict[str, Any]) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     names = [path.name for path in folder.iterdir()]
-    if any(
-        name in (METRICS, SUMMARY, CHECKPOINT, RESULTS, PROVENANCE) or name.startswith(EVENTS_PREFIX) for name in names
-    ) or any(path.name.isdecimal() for path in folder.glob("runs/*")):  # a sweep's
+    if any(name in _OF_A_RUN or name.startswith(EVENTS_PREFIX) for name in names):
+        return False
+    if any(path.name.isdecimal() for path in folder.glob("runs/*")):  # a sweep's
         return False
     if LOCK in names:  # a run began here, and unless it still runs, it ended before it had trained
         with suppress(InputError), ExitStack() as held:

@@ -1,5 +1,7 @@
 """A process that plays a share of each batch on copies of its own, so that no step waits for a message.
 
+A search's workers score a share of each batch instead. They need no torch, so this module imports none.
+
 It is started afresh, with cloudpickle on its standard streams. Unlike one of multiprocessing's, it does
 not run the user's script again, and it takes environments that were defined in a notebook.
 
@@ -13,13 +15,11 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from queue import Empty, SimpleQueue
-from typing import IO, Any, cast
+from typing import IO, Any, Protocol, cast
 
-from fastcem.backends.external.player import Job, Player
-from fastcem.episodes.accumulator import Finished
 from fastcem.errors import TrainingError, describe
 
 _START = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
@@ -27,9 +27,22 @@ _SECONDS_TO_CLOSE = 60
 _SECONDS_BETWEEN_LOOKS = 0.05
 
 
+class Plays(Protocol):
+    """What a worker runs: a `Player`, or a search's score."""
+
+    def load_kernels(self) -> None: ...
+
+    def play(self, job: Any, check: Callable[[], None], /) -> Iterable[Any]: ...
+
+    def close(self) -> None: ...
+
+
 class Worker:
     def __init__(self, pickles: list[bytes]) -> None:
-        """Starts in the background. Ctrl-C is for the parent, so the process has a session of its own."""
+        """Starts in the background. Ctrl-C is for the parent, so the process has a session of its own.
+
+        Each pickle holds a function that makes what it runs, and one that checks the copy first, or None.
+        """
         self._process: Any = subprocess.Popen(
             [sys.executable, "-P", "-c", _START],
             stdin=subprocess.PIPE,
@@ -59,11 +72,11 @@ class Worker:
     def wait_until_started(self) -> None:
         self._starting.join()
 
-    def send(self, message: Job | Any) -> None:
+    def send(self, message: Any) -> None:
         _send(self._process.stdin, message)
 
-    def receive(self) -> list[Finished]:
-        reply: list[Finished] | str | None = _next(self._replies, lambda: self._process.poll() is not None)
+    def receive(self) -> list[Any]:
+        reply: list[Any] | str | None = _next(self._replies, lambda: self._process.poll() is not None)
         if reply is None:
             status, self.has_died = self._process.wait(), True
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -81,6 +94,11 @@ class Worker:
         """Have it drop its job and close its environments. `close` waits for that."""
         if self.is_ready:
             self.send(None)
+
+    def kill(self) -> None:
+        """Close it without waiting for its job."""
+        self._process.kill()
+        self.close()
 
 
 def _end(process: Any, first_move: threading.Lock) -> None:
@@ -128,16 +146,17 @@ def _next(messages: SimpleQueue[Any], has_gone: Callable[[], bool]) -> Any:
             return None
 
 
-def _first_player(pickles: list[bytes]) -> Player:
+def _first_player(pickles: list[bytes]) -> Plays:
     """From the first of them that plays as the parent's environment does."""
     try:
         make_player, check = pickle.loads(pickles[0])
-        check()
+        if check:
+            check()
     except Exception:
         if len(pickles) == 1:
             raise
         return _first_player(pickles[1:])
-    player: Player = make_player()
+    player: Plays = make_player()
     return player
 
 
