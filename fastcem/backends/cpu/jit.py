@@ -1,5 +1,6 @@
 """How kernels and their helpers are compiled and cached."""
 
+import gc
 import hashlib
 import pickle
 from collections.abc import Callable, Iterator
@@ -53,11 +54,24 @@ def kernel(function: Callable[..., Any], variant: object) -> Any:
     )
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    dispatcher.compile = _without_collecting_garbage()(dispatcher.compile)
     # If neither the package's folder nor the user's cache is writable, each process compiles.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
         dispatcher._cache._cache_file.__class__ = _CheckedCacheFile
     return dispatcher
+
+
+@contextmanager
+def _without_collecting_garbage() -> Iterator[None]:
+    """The compiler makes so many objects that collections would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _CheckedCacheFile(caching.IndexDataCacheFile):  # type: ignore[misc]

@@ -167,7 +167,7 @@ def _rollout_kernel(
                 if gaussian:
                     loss += choose_reals(scratch, 0, 1, draw, noise[run], settings.reach)
                 else:
-                    first = first_logit
+                    first: Any = np.int64(first_logit)  # as a literal, it would have `choose` compiled twice
                     for part in range(parts):
                         loss += choose(scratch, part, first, counts[part], draw, masked)
                         first += counts[part]
