@@ -49,7 +49,7 @@ def main(seeds: int = 3) -> None:
     Args:
         seeds: How many times to run each.
     """
-    plain, slow = (f"--env-id benchmarks.envs:{name}CartPole-v1" for name in ("Plain", "Slow"))
+    plain, slow = (f"--rank episodes --env-id benchmarks.envs:{name}CartPole-v1" for name in ("Plain", "Slow"))
     like_peers, briefly = "--stop-on batch --group-size 0 --normalize False", "--target-return inf --max-iterations"
     on_sync = Fastcem(f"{plain} {like_peers} --episodes 32")
     on_numpy = Fastcem("--backend gymnasium --stop-on batch --episodes 4096")
@@ -59,7 +59,10 @@ def main(seeds: int = 3) -> None:
         (Fastcem(f"{plain} --stop-on batch --threads 1"), Bare("benchmarks.envs:PlainCartPole-v1")),
         (one_core, Bare("benchmarks.envs:SlowCartPole-v1")),
         (on_pool, Bare("CartPole-v1", 1024)),
-        (Fastcem(f"--env-id LunarLander-v3 --backend envpool {briefly} 25"), Bare("LunarLander-v3", 256, 2)),
+        (
+            Fastcem(f"--env-id LunarLander-v3 --backend envpool --rank episodes --episodes 256 {briefly} 25"),
+            Bare("LunarLander-v3", 256, 2),
+        ),
         (on_pool, Peer("envpool", 1024)),
         (on_sync, Peer("gym-sync", 32)),
         (on_numpy, Peer("gym-numpy", 4096)),

@@ -10,6 +10,7 @@ from fastcem.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from fastcem.envs.custom import register
     from fastcem.policy.policy import Policy
+    from fastcem.runs.callback import Report
     from fastcem.runs.checkpoint import load_policy
     from fastcem.runs.summary import Summary
     from fastcem.tracing.streams import normal, uniform
@@ -20,6 +21,7 @@ __all__ = [
     "Config",
     "InputError",
     "Policy",
+    "Report",
     "Summary",
     "Trainer",
     "TrainingError",
@@ -39,6 +41,7 @@ __all__ = [
 # These need torch, which takes a second to import, so they load on first use.
 _LAZY = {
     "Policy": "fastcem.policy.policy",
+    "Report": "fastcem.runs.callback",
     "Summary": "fastcem.runs.summary",
     "Trainer": "fastcem.trainer",
     "load_policy": "fastcem.runs.checkpoint",

@@ -41,8 +41,10 @@ def truth(value: Any) -> bool:
 
 def widths(value: Any) -> tuple[int, ...]:
     given = tuple(value) if hasattr(value, "__iter__") else (value,)
-    if not given or not all(_is_whole(width) and 0 < width < 2**31 for width in given):
-        _refuse("one or more whole numbers above 0")
+    if given == (0,):
+        return ()
+    if not all(_is_whole(width) and 0 < width < 2**31 for width in given):
+        _refuse("whole numbers above 0, or a lone 0 for no hidden layer")
     return tuple(map(int, given))
 
 
@@ -51,9 +53,9 @@ def device(value: Any) -> str:
     return str(value) if known else _refuse("cpu, cuda, cuda:N, mps or auto")
 
 
-def folder(value: Any) -> Path:
+def path(value: Any) -> Path:
     is_path = isinstance(value, str | PathLike) and str(value) and "\0" not in str(value)
-    return Path(value) if is_path else _refuse("the path of a folder")
+    return Path(value) if is_path else _refuse("a path")
 
 
 def env_id(value: Any) -> str:

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from tyro.conf import Positional, Suppress, arg
 
-from fastcem.config import BackendName, Config, IfGiven
+from fastcem.checks import one_of, whole
+from fastcem.config import BackendName, Config, IfGiven, checked
+from fastcem.system.notebook import shown
 
 if TYPE_CHECKING:
     from fastcem.sweeps.results import Results
     from fastcem.tools.bench import Speed
-    from fastcem.tools.evaluate import Score
+    from fastcem.tools.evaluate import Score, SweepScores
 
+XName = Literal["steps", "seconds", "iterations"]
 RunDir = Annotated[Positional[Path | str], arg(metavar="DIR")]
 Output = Annotated[Path | str | None, arg(metavar="FILE", help_behavior_hint="")]
+EnvKwargs = Annotated[Any, arg(constructor=str | None, metavar="JSON", help_behavior_hint="")]
 FromPython = Suppress[Any]  # an `env` or a `module`, as given to `Trainer`
 
 
@@ -27,23 +31,25 @@ def evaluate(
     seed: int = 0,
     backend: IfGiven[BackendName] = None,
     env_id: IfGiven[str] = None,
+    env_kwargs: EnvKwargs = None,
     env: FromPython = None,
     module: FromPython = None,
-) -> "Score":
+) -> "Score | SweepScores":
     """Score a run's policy on fresh episodes, with a 95% confidence interval.
 
     Args:
-        run_dir: The folder of a run.
+        run_dir: The folder of a run, or of a sweep.
         episodes: How many to play, at least 5.
         sampled: Sample actions as in training, in place of the greedy ones.
         best: Take the policy that scored highest in an evaluation, in place of the latest.
         seed: Chooses the episodes.
         backend: What plays them. (default: gymnasium, if it can make the environment)
         env_id: The run's own, repeated if it names a module, to allow importing that.
+        env_kwargs: Options for the environment, in place of the run's own of the same names.
     """
-    from fastcem.tools.evaluate import score_run
+    from fastcem.tools.evaluate import Scorer
 
-    return score_run(run_dir, episodes, seed, backend, env_id, env, module, greedy=not sampled, best=best)
+    return Scorer(episodes, seed, not sampled, best, backend, env_id, env_kwargs, env, module).score(run_dir)
 
 
 def video(
@@ -54,10 +60,11 @@ def video(
     best: bool = False,
     seed: int = 0,
     env_id: IfGiven[str] = None,
+    env_kwargs: EnvKwargs = None,
     env: FromPython = None,
     module: FromPython = None,
 ) -> Path:
-    """Film a run's policy as it plays. No display is needed.
+    """Film a run's policy as it plays. No display is needed, and a notebook shows the film.
 
     Args:
         run_dir: The folder of a run.
@@ -66,28 +73,44 @@ def video(
         best: Take the policy that scored highest in an evaluation, in place of the latest.
         seed: Chooses the episodes.
         env_id: The run's own, repeated if it names a module, to allow importing that.
+        env_kwargs: Options for the environment, in place of the run's own of the same names.
     """
     from fastcem.tools.video import film
 
-    return film(run_dir, output, episodes, seed, env_id, env, module, best=best)
+    return shown(film(run_dir, output, episodes, seed, env_id, env_kwargs, env, module, best=best))
 
 
 def plot(
-    run_dirs: Annotated[Positional[Sequence[Path | str]], arg(metavar="DIR [DIR ...]")], *, output: Output = None
+    run_dirs: Annotated[Positional[Sequence[Path | str]], arg(metavar="DIR [DIR ...]")],
+    *,
+    output: Output = None,
+    x: XName = "steps",
+    y: str = "train",
+    smooth: int = 1,
+    labels: Annotated[Sequence[str], arg(help_behavior_hint="")] = (),
+    title: IfGiven[str] = None,
 ) -> Path:
-    """Draw learning curves, with a panel for each environment.
+    """Draw learning curves, with a panel for each environment, and write their numbers beside them as CSV.
 
     Args:
         run_dirs: The folders of runs or sweeps.
         output: A .png, .svg or .pdf file. (default: curves.png in the first folder)
+        x: What to draw them against.
+        y: train or eval for those returns, or a column of metrics.csv, such as info/is_success.
+        smooth: Average each point with those before it, so many in all.
+        labels: A name for each line: a run, or a sweep's combination.
+        title: In place of the environment's name.
     """
-    from fastcem.sweeps.plot import plot_folders
+    from fastcem.sweeps.plot import Axes, plot_folders
 
-    return plot_folders([run_dirs] if isinstance(run_dirs, str | Path) else list(run_dirs), output)
+    axes = Axes(checked("x", x, one_of(XName)), y, checked("smooth", smooth, whole(1)))
+    folders: list[Path | str] = [run_dirs] if isinstance(run_dirs, str | Path) else list(run_dirs)
+    names = [labels] if isinstance(labels, str) else list(map(str, labels))
+    return shown(plot_folders(folders, output, axes, names, title))
 
 
 def export(run_dir: RunDir, *, output: Output = None, best: bool = False, module: FromPython = None) -> Path:
-    """Write a run's policy as an ONNX model, from a batch of raw observations to greedy actions.
+    """Write a run's policy as an ONNX model, from a batch of raw observations to greedy actions and probabilities.
 
     Args:
         run_dir: The folder of a run.

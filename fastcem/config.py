@@ -11,10 +11,13 @@ from tyro.conf import FlagConversionOff, arg
 
 from fastcem import checks
 from fastcem.checks import one_of, real, truth, whole
+from fastcem.config_file import read_settings
 from fastcem.errors import InputError
 from fastcem.presets import Method, PresetName, StopOn
 
 BackendName = Literal["auto", "fused", "torch", "gymnasium", "envpool"]
+
+RankName = Literal["auto", "episodes", "steps"]
 
 # A setting that may be left to the preset, the environment, the machine or a resumed run. Its help names the default.
 Value = TypeVar("Value")
@@ -56,24 +59,36 @@ class Config:
     backend: IfGiven[BackendName] = setting(one_of(BackendName), Scope.BACKEND)
     """What plays the episodes. auto takes the fastest that plays the very same task. (default: auto)"""
     preset: IfGiven[PresetName] = setting(one_of(PresetName))
-    """Values for the settings that are not given. tutorial also has the tutorial's filter and output."""
+    """Values for the settings that are not given. tutorial is the tutorial's method, and tabular learns a table."""
+    config: Annotated[Path | str | None, arg(metavar="FILE", help_behavior_hint="")] = setting(
+        checks.path, Scope.OUTPUT
+    )
+    """Settings from a TOML file or a run's config.json. Flags override them."""
+    init_from: Folder = setting(lambda value: str(checks.path(value)))
+    """Start from the policy of the run in this folder, with its environment and method unless others are given."""
 
+    rank: IfGiven[RankName] = setting(one_of(RankName))
+    """What the percentile is taken of: each episode's return, or each step's advantage. (default: auto)"""
     episodes: IfGiven[int] = setting(whole(1))
-    """Episodes in a batch. (default: the preset's: 32 for CartPole, 128 if it has none, more on a GPU)"""
+    """Episodes in a batch. (default: the preset's: 32 for CartPole, more on a GPU; for steps, sized as it goes)"""
     percentile: IfGiven[float] = setting(real(lambda x: 0 <= x <= 100, "a number from 0 to 100"))
-    """Episodes whose return reaches this percentile of their group are the elites. (default: the preset's, or 70)"""
+    """The elites reach this percentile of their group. (default: the preset's, or 70; for steps, 50)"""
     group_size: IfGiven[int] = setting(whole(0))
     """Episodes that share a start and the environment's luck, ranked apart; 0 for no groups. (default: the preset's)"""
+    keep_elites: IfGiven[int] = setting(whole(0))
+    """So many of the best episodes of earlier batches compete in each new one. (default: 0)"""
+    updates: IfGiven[int] = setting(whole(1, 10**6))
+    """Adam steps on each batch. (default: 1; for steps, four passes in minibatches)"""
     gamma: IfGiven[float] = setting(real(lambda x: 0 < x <= 1, "above 0 and at most 1"))
-    """Discount of the score that is ranked. Reported returns are never discounted. (default: the preset's, or 1)"""
+    """Discount of what is ranked. Reported returns are never discounted. (default: 1; for steps, by their number)"""
     hidden: Annotated[Sequence[int] | None, arg(metavar="INT [INT ...]", help_behavior_hint="")] = setting(
         checks.widths
     )
-    """Width of each hidden layer, as in --hidden 64 64. (default: the preset's, or 128)"""
+    """Hidden layers' widths, as in 64 64, or 0 for none. (default: the preset's, or 128; for steps, 64 64)"""
     learning_rate: IfGiven[float] = setting(real(lambda x: 0 < x <= 1000, "above 0 and at most 1000"))
-    """Adam's step size. (default: the preset's, or 0.01)"""
+    """Adam's step size. (default: the preset's, or 0.01; for steps, 0.002)"""
     noise: IfGiven[float] = setting(real(lambda x: 0.001 <= x <= 1000, "a number from 0.001 to 1000"))
-    """Standard deviation of continuous actions, as a share of half their range. (default: the preset's, or 0.5)"""
+    """Standard deviation of continuous actions, as a share of half their range. (default: 0.5; for steps, learned)"""
     normalize: FlagConversionOff[IfGiven[bool]] = setting(truth)
     """Whether to scale observations by their running mean and spread. (default: the preset's, or True)"""
     seed: IfGiven[int] = setting(whole(0, _INT64))
@@ -103,9 +118,9 @@ class Config:
     """Most copies of the environment to step at once; a setting of speed. (default: by back end)"""
     threads: IfGiven[int] = setting(whole(1, 1024), Scope.MACHINE)
     """CPU threads, or processes for a Gymnasium environment; a setting of speed. (default: one for each core)"""
-    run_dir: Folder = setting(checks.folder, Scope.OUTPUT)
+    run_dir: Folder = setting(checks.path, Scope.OUTPUT)
     """Folder for the logs and the policy. (default: a new one under runs/)"""
-    resume: Folder = setting(checks.folder, Scope.OUTPUT)
+    resume: Folder = setting(checks.path, Scope.OUTPUT)
     """Go on with the run in this folder, with its saved settings."""
     profile: bool = setting(truth, Scope.OUTPUT, False)
     """Report time by phase, idle lanes and peak memory, and write a torch.profiler trace."""
@@ -113,6 +128,8 @@ class Config:
     """Print nothing but errors."""
 
     def __post_init__(self) -> None:
+        if self.config is not None:
+            self._take_from(checked("config", self.config))
         for each in fields(Config):
             if (value := getattr(self, each.name)) is not None or each.default is not None:
                 object.__setattr__(self, each.name, checked(each.name, value))
@@ -128,6 +145,17 @@ class Config:
             object.__setattr__(self, "max_episode_steps", limit)
             object.__setattr__(self, "env_kwargs", options)
 
+    def _take_from(self, path: Path) -> None:
+        names = [each.name for each in fields(Config) if each.name != "config"]
+        settings = read_settings(path, names, may_import=bool(self.env_id))
+        budgets = names_in(Scope.BUDGET)  # any that is given replaces them all
+        ignored = budgets if any(getattr(self, name) for name in budgets) else []
+        for name, value in (settings | {"config": None}).items():
+            if name == "config" or (
+                getattr(self, name) is self.__dataclass_fields__[name].default and name not in ignored
+            ):
+                object.__setattr__(self, name, value)
+
     @property
     def options(self) -> dict[str, Any]:
         return self.env_kwargs or {}
@@ -139,7 +167,8 @@ class Config:
     def method(self, preset: Method) -> Method:
         """The preset, overridden by the settings that are given."""
         given: dict[str, Any] = {each.name: getattr(self, each.name, None) for each in fields(Method)}
-        return replace(preset, **{name: x for name, x in given.items() if x is not None})
+        given = {name: value for name, value in given.items() if value not in (None, "auto")}
+        return replace(preset, **given, adaptive=tuple(name for name in preset.adaptive if name not in given))
 
     @property
     def iteration_budget(self) -> int | None:

@@ -15,7 +15,7 @@ from tests.support import python, train
         ("percentile", [-1, 100.5, math.nan, "70"]),
         ("episodes", [0, -4, 2.5, True, math.nan, math.inf, 10**30]),
         ("learning_rate", [0, -0.1, math.nan, math.inf, 1e39]),
-        ("hidden", [[], [0], [64, -1], "64", [1.5]]),
+        ("hidden", [[64, 0], [64, -1], "64", [1.5]]),
         ("seed", [-1, 2**63]),
         ("device", ["gpu", "cuda:", "cuda:-1", "cuda:01", "meta"]),
         ("backend", ["jax"]),

@@ -138,5 +138,5 @@ def test_training_from_a_jupyter_kernel():
     source = "import fastcem\nsummary = fastcem.Trainer(fastcem.Config()).run()\nsummary.solved"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
     *printed, result = nbclient.NotebookClient(notebook, timeout=120).execute().cells[0].outputs
-    assert "Solved!" in "".join(output.text for output in printed)
+    assert "Solved!" in "".join(output.get("text", "") for output in printed)
     assert result.data["text/plain"] == "True"

@@ -6,7 +6,7 @@ from collections import Counter
 from tests.support import ROOT
 
 # Each imports only from those before it. `commands` reaches the later ones when a command is called.
-ORDER = "errors checks presets config system tracing xp policy episodes envs backends method runs trainer"
+ORDER = "errors checks presets config_file config system tracing xp policy episodes envs backends method runs trainer"
 ORDER += " searches sweeps tools commands cli"
 TREES = {path: ast.parse(path.read_bytes()) for path in (ROOT / "fastcem").rglob("*.py")}
 

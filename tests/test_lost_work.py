@@ -86,7 +86,7 @@ def test_a_reader_of_the_checkpoint_does_not_end_the_run(monkeypatch):
 
     monkeypatch.setattr(Path, "replace", as_on_windows)
     summary = train(max_seconds=1.5, target_return=float("inf"))
-    assert Trainer(Config(resume=summary.run_dir, max_seconds=9)).stack.iterations == summary.iterations
+    assert Trainer(Config(resume=summary.run_dir, max_seconds=9)).state.iterations == summary.iterations
 
 
 class Slow(Cue):

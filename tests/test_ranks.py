@@ -34,6 +34,8 @@ def free_port():
     [
         (3, {"episodes": 7, "percentile": 90}),  # one elite, so two ranks have none
         (2, {"env_id": "Pendulum-v1", "episodes": 40}),  # five groups, and normalisation
+        (2, {"env_id": "Pendulum-v1", "rank": "steps", "episodes": 5}),
+        (2, {"keep_elites": 4, "updates": 2}),
     ],
 )
 def test_ranks_play_one_process_batch_and_make_its_update(ranks, settings):

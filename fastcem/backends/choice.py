@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
+from gymnasium.spaces import Discrete
 
 from fastcem.backends.cuda.limits import why_unfit
 from fastcem.backends.packing import Packing
+from fastcem.backends.passes import PassesCrossEntropy, passes_for
 from fastcem.backends.reference.autograd import AutogradCrossEntropy
 from fastcem.backends.reference.table import TableCrossEntropy
 from fastcem.config import Config
@@ -46,6 +48,10 @@ class Backend:
     announcing_compilation: Callable[[Callable[[], None]], AbstractContextManager[None]] | None = None
     note: str | None = None
 
+    @property
+    def has_numba(self) -> bool:
+        return self.device.type == "cpu" and self.announcing_compilation is _announcing_numba
+
     @contextmanager
     def running(self) -> Iterator[None]:
         before = torch.get_num_threads()
@@ -68,7 +74,9 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
         return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels, device_note)
     if config.backend == "torch":
         return Choice("torch", device, None, device_note)
-    obstacle = "its kernels cannot run your module" if has_module else why_no_kernels(device)
+    is_linear = config.hidden == () and not isinstance(task.observation_space, Discrete)
+    unfit = "its kernels cannot run your module" if has_module else "its kernels need a hidden layer" * is_linear
+    obstacle = unfit or why_no_kernels(device)
     if not obstacle and kernels == "triton":
         obstacle = why_unfit(task.played_by)
     if not obstacle:
@@ -76,9 +84,9 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
     note = f"The fused back end cannot run on {device}: {obstacle}."
     if config.backend != "fused":
         return Choice("torch", device, None, f"{device_note} {note}" if device_note else note)
-    if config.device == "auto" and not has_module:
+    if config.device == "auto" and not unfit:
         return Choice("fused", torch.device("cpu"), "numba", note)
-    raise InputError(f"{note} Use --backend torch{'' if has_module else ', or --device cpu'}.")
+    raise InputError(f"{note} Use --backend torch{'' if unfit else ', or --device cpu'}.")
 
 
 def build_backend(choice: Choice, config: Config, task: Task, agent: Agent, episodes: int) -> Backend:
@@ -119,13 +127,14 @@ def _cross_entropies(
     """At any weights, and the shortcut. They depend on the policy and the device, whatever plays the episodes."""
     if packing and packing.is_table and packing.skipped:
         return (table := TableCrossEntropy(packing.network, time_limit)), table
-    general = AutogradCrossEntropy(agent, time_limit, choice.device)
+    general: CrossEntropy = AutogradCrossEntropy(agent, time_limit, choice.device)
     if not (packing and packing.slopes and choice.kernels):
         return general, general
     if choice.kernels == "numba":
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy
         from fastcem.backends.cpu.workers import Workers
 
+        general = PassesCrossEntropy(agent, passes_for(agent.model, with_numba=True))
         return general, CpuCrossEntropy(packing, Workers(threads))
     from fastcem.backends.cuda.cross_entropy import CudaCrossEntropy
     from fastcem.backends.cuda.layers import KernelNetwork

@@ -19,8 +19,10 @@ class Packing:
 
     @classmethod
     def of(cls, agent: Agent) -> "Packing | None":
-        """None for a module, which no kernel can run."""
-        return cls(agent.model, len(agent.head.choices) == 1) if isinstance(agent.model, Network) else None
+        """None for what no kernel can run: a module, or a network with no hidden layer."""
+        model, head = agent.model, agent.head
+        fits = isinstance(model, Network) and (len(model.sizes) > 2 or isinstance(model, Table))
+        return cls(model, head.parts == 1 and not head.reals) if fits and isinstance(model, Network) else None
 
     @property
     def is_table(self) -> bool:

@@ -69,8 +69,15 @@ def built_in_ids() -> list[str]:
 
 
 def find_task(config: Config, env: OwnEnv | None = None) -> Task:
-    if env is not None:
-        return _own_task(config, env)
+    task = _named_task(config) if env is None else _own_task(config, env)
+    played_by = task.played_by
+    return replace(
+        task,
+        is_masked=played_by.is_masked if isinstance(played_by, Dynamics) else bool(played_by.traits.masks),
+    )
+
+
+def _named_task(config: Config) -> Task:
     env_id = config.env_id or DEFAULT_ENV_ID
     if config.backend == "envpool":
         return _pool_task(env_id, config)
@@ -154,15 +161,18 @@ def _dynamics(spec: EnvSpec, options: dict[str, Any], make: Callable[[], Env[Any
         if options and getattr(grid, "P", None) != getattr(make().unwrapped, "P", None):
             raise InputError("These --env-kwargs draw a new map each time. Give one map as `desc`.")
         return grid_dynamics(grid)
+    if isinstance(spec.entry_point, EnvMaker):
+        return spec.entry_point.with_options(spec.kwargs | options)
     if options or spec.kwargs:
         return None
-    if isinstance(spec.entry_point, EnvMaker):
-        return spec.entry_point.dynamics
     return _CLASSIC.get(spec.entry_point) if isinstance(spec.entry_point, str) else None
 
 
 def _changed_options(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:
     """Without those that only repeat the registered value or the default."""
+    if isinstance(spec.entry_point, EnvMaker):
+        given = {name: value for name, value in options.items() if name != "render_mode"}
+        return {} if spec.entry_point.with_options(given) is spec.entry_point.dynamics else given
     if not options or not isinstance(spec.entry_point, str) or not spec.entry_point.startswith("gymnasium."):
         return options
     parameters = inspect.signature(registration.load_env_creator(spec.entry_point)).parameters

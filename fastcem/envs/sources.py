@@ -14,7 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from fastcem.envs.copies import Copies, PlainCopies, PoolCopies, VectorCopies
-from fastcem.envs.trial import Traits, fingerprint, try_out, vector_keeps_history
+from fastcem.envs.trial import Traits, fingerprint, try_out, try_out_vector
 from fastcem.errors import TrainingError
 from fastcem.policy.agent import Agent
 
@@ -32,7 +32,7 @@ class PlainSource:
 
     def open(self, agent: Agent, threads: int, count: int) -> Copies:
         gymnasium.registry.update(self.specs)
-        return PlainCopies(agent, count, self.make)
+        return PlainCopies(agent, count, self.make, self.traits.masks)
 
     @cached_property
     def traits(self) -> Traits:
@@ -43,7 +43,7 @@ class PlainSource:
         gymnasium.registry.update(self.specs)
         if self.traits.fingerprint:
             with closing(self.make()) as env:
-                if fingerprint(env, self.time_limit) != self.traits.fingerprint:
+                if fingerprint(env, self.time_limit, self.traits.masks) != self.traits.fingerprint:
                     raise TrainingError("The same seed and actions give another episode there.")
 
 
@@ -59,12 +59,12 @@ class VectorSource:
     @cached_property
     def traits(self) -> Traits:
         with nullcontext(self.envs) if isinstance(self.envs, VectorEnv) else closing(self.envs(1)) as envs:
-            return Traits("a vector environment takes no seed for each episode", vector_keeps_history(envs))
+            return try_out_vector(envs)
 
     def open(self, agent: Agent, threads: int, count: int) -> Copies:
         if isinstance(self.envs, VectorEnv):
-            return VectorCopies(agent, self.envs, is_ours=False)
-        return VectorCopies(agent, self.envs(count), is_ours=True)
+            return VectorCopies(agent, self.envs, self.traits.masks, is_ours=False)
+        return VectorCopies(agent, self.envs(count), self.traits.masks, is_ours=True)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a back end provides: a collector that plays whole episodes into a buffer, and their cross-entropy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -34,6 +35,7 @@ class Collector(ABC):
     layout: Layout
     lane_steps: Any = 0  # that it has taken, for idle lanes too; a number, or a tensor on the device
     counts_lanes = False  # whether it must, where that costs time
+    figures: Sequence[list[dict[str, list[float]]]] = ()  # for each run of the latest batch, from episodes' last `info`
     evaluates_alone = False  # whether an evaluation's episodes must follow one another on one instance
 
     @abstractmethod

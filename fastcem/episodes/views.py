@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from gymnasium.spaces import Discrete
 from torch import Tensor
 
@@ -44,7 +45,9 @@ class Episodes:
         return (self[index] for index in range(len(self)))
 
     def pairs(self, chosen: Tensor) -> Episode:
-        """The observations and actions of the chosen episodes (a mask, or indices), end to end."""
+        """The observations and actions of the chosen episodes (a mask, or indices), or of a mask of all their steps."""
+        if getattr(chosen, "dtype", None) == torch.bool and len(chosen) != len(self):
+            return Episode(*(column[chosen] for column in self.pairs(self.lengths > 0)))
         return self._episode(*self._buffer.pairs(0, chosen))
 
     def _episode(self, observations: Tensor, actions: Tensor) -> Episode:
@@ -58,5 +61,5 @@ class Iteration:
     episodes: Episodes
     returns: Tensor  # [episode]
     bound: float
-    elite: Tensor  # [episode], boolean
+    elite: Tensor  # [episode], or [step] where steps are ranked; boolean
     loss: float

@@ -24,7 +24,7 @@ class Adam(NamedTuple):
 
     @classmethod
     def start(cls, weights: Tensor) -> "Adam":
-        zeros, no_mass = torch.zeros_like(weights), torch.zeros_like(weights[:, :1])
+        zeros, no_mass = torch.zeros_like(weights), weights.new_zeros(len(weights), 1)
         return cls(weights, zeros, zeros, no_mass, no_mass)
 
     def step(self, summed_gradient: Tensor, samples: Tensor, learning_rate: Tensor) -> "Adam":

@@ -1,7 +1,7 @@
 """Percentile filtering: which episodes the policy learns from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.errors import InputError
 from fastcem.system.small_ops import through_numpy_on_cpu
 from fastcem.tracing import xp
 
@@ -52,6 +53,19 @@ def _at_ranks(groups: Any, ranks: Any) -> tuple[Any, Any, Any]:
     else:
         ordered, runs = np.sort(groups), np.arange(len(groups))
     return ordered[..., 0], ordered[runs, :, ranks[:, 0]], ordered[runs, :, ranks[:, 1]]
+
+
+def own_elites(function: Callable[[Tensor], Any], returns: Tensor) -> tuple[Tensor, Tensor]:
+    """Steps 2 and 3 by the user's function. The bound is the lowest return that it keeps."""
+    given = function(returns[0].to("cpu", copy=True))
+    mask = np.asarray(given)
+    if mask.dtype != bool or mask.shape != returns.shape[1:]:
+        raise InputError(
+            f"`select` must give a boolean for each of the {returns.shape[1]} episodes, as `returns >= bound` does, "
+            f"not {mask.dtype} of shape {list(mask.shape)}."
+        )
+    elite = torch.tensor(mask[None], device=returns.device)
+    return torch.where(elite, returns, returns.amax()).amin(1), elite
 
 
 class Totals(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcem.method.evaluation import Evaluation, evaluate
-from fastcem.method.evidence import episodes_needed, is_convincing, reaches, usual_episodes
+from fastcem.method.evidence import episodes_needed, is_convincing, is_hopeful, most_episodes, reaches, usual_episodes
 from fastcem.method.progress import PerRun
 from fastcem.method.sampler import Sampler
 from fastcem.method.state import TrainState
@@ -24,6 +24,8 @@ class Final(NamedTuple):
     episodes: PerRun
     cut: PerRun
     best_mean: PerRun  # of an earlier policy on the same episodes, if that is clearly better; else NaN
+    sampled_mean: PerRun  # likewise, of the same policy with sampled actions
+    seconds: PerRun  # of all evaluations after the last iteration
 
     @classmethod
     def none(cls, runs: int) -> "Final":
@@ -39,21 +41,24 @@ class Examination:
         self.steps, self.mean, self.final = np.zeros(state.size), np.full(state.size, np.nan), Final.none(state.size)
         self.worst_return, self.best_return = state.progress.worst_return.copy(), state.eval_history.best_return.copy()
         self.is_best = np.zeros(state.size, bool)  # whether the latest policy is
+        self._proof_sizes = np.zeros(state.size, int)
 
-    def look(self, due: PerRun) -> PerRun:
-        """Says which of these runs have shown that they reach the target."""
+    def look(self, due: PerRun, *, glance: bool) -> PerRun:
+        """Says which of these runs have shown that they reach the target.
+
+        A `glance` starts with a few episodes, and grows for as long as it may yet be convincing.
+        """
         method, target, state = self._method, self._target, self._state
         serial = Serial.EVALUATION + state.iterations * (method.eval_episodes + method.proof_episodes)
-        proven, sizes = np.zeros(state.size, bool), due * method.eval_episodes
+        first = 2 ** int(np.log2(max(state.progress.episodes[0] / 4, 2))) if glance else method.eval_episodes
+        proven, sizes = np.zeros(state.size, bool), due * first
         for runs, latest in self._evaluations(sizes, serial):
             self.mean[runs], near = latest.mean, reaches(latest.mean + latest.standard_error, target)
             # The best one's figure may be luck, so it must beat the latest on these very episodes.
             in_doubt = latest.mean < self.best_return[runs]
             self.best_return[runs[~in_doubt]] = -np.inf
             if in_doubt.any():
-                self.best_return[runs[in_doubt]] = self._play(
-                    runs[in_doubt], serial, method.eval_episodes, best=True
-                ).mean
+                self.best_return[runs[in_doubt]] = self._play(runs[in_doubt], serial, first, best=True).mean
             self.is_best[runs] = latest.mean >= self.best_return[runs]
             self.best_return[runs] = np.maximum(self.best_return[runs], latest.mean)
             proven[runs], sizes[runs] = self._weigh(runs, latest)
@@ -61,18 +66,26 @@ class Examination:
                 proven[runs], sizes[runs] = False, np.maximum(sizes[runs], near * method.proof_episodes)
         while method.stop_on == "eval" and sizes.any():
             for runs, proof in self._evaluations(sizes.copy(), Serial.PROOF + (state.iterations << 32), apart=True):
-                self.mean[runs] = proof.mean
+                self.mean[runs], self._proof_sizes[runs] = proof.mean, proof.returns.shape[1]
                 proven[runs], sizes[runs] = self._weigh(runs, proof)
         return proven & (method.stop_on == "eval")
 
     def _weigh(self, runs: PerRun, evaluation: Evaluation) -> tuple[PerRun, PerRun]:
         """Whether it proves the target, and if not, the size of a larger one that might, or 0."""
-        convincing = is_convincing(evaluation, self._target)
+        method, size, trained_steps = self._method, evaluation.returns.shape[1], self._state.progress.env_steps[runs]
+        convincing, larger = is_convincing(evaluation, self._target) & (size >= method.eval_episodes), 0
+        if method.rank == "steps":
+            most = np.maximum(most_episodes(evaluation, trained_steps), method.eval_episodes)
+            larger = (
+                method.eval_episodes if size < method.eval_episodes <= 4 * size else np.minimum(4 * size, most // 1)
+            )
+            larger = larger * (
+                is_hopeful(evaluation, self._target, most) & (size < 0.8 * most + method.eval_episodes / 5)
+            )
         if not convincing.any():
-            return convincing, 0
-        trained_steps = self._state.progress.env_steps[runs]
+            return convincing, larger
         needed = episodes_needed(evaluation, self._target, self.worst_return[runs], trained_steps)
-        enough = needed <= evaluation.returns.shape[1]
+        enough = needed <= size
         return convincing & enough, (convincing & ~enough) * 2 ** np.ceil(np.log2(np.maximum(needed, 1)))
 
     def confirm(self, claims: PerRun) -> PerRun:
@@ -86,13 +99,35 @@ class Examination:
 
     def conclude(self, unsolved: PerRun) -> None:
         """An earlier policy stays the best only if it is clearly better than the last."""
+        progress, final = self._state.progress, self.final
         for runs, latest in self._last_evaluations(unsolved, solved=False):
-            if (rivals := ~self.is_best[runs] & (self.best_return[runs] > -np.inf)).any():
-                best = self._play(runs[rivals], self._last_serial, latest.returns.shape[1], best=True)
-                lead = best._replace(returns=best.returns - latest.returns[rivals])
-                self.final.best_mean[runs[rivals]] = np.where(lead.mean > lead.margin, best.mean, np.nan)
-            self.is_best[runs] |= np.isnan(self.final.best_mean[runs])
-            self.best_return[runs] = np.fmax(self.final.best_mean[runs], latest.mean)
+            rivals = ~self.is_best[runs] & (self.best_return[runs] > -np.inf)
+            final.best_mean[runs[rivals]], best = self._mean_if_better(runs, rivals, latest, best=True)
+            doubtful = progress.reward_mean[runs] > latest.mean + latest.margin
+            final.sampled_mean[runs[doubtful]], _ = self._mean_if_better(runs, doubtful, latest, greedy=False)
+            is_beaten = ~np.isnan(final.best_mean[runs])
+            self.is_best[runs] |= ~is_beaten
+            self.best_return[runs] = np.fmax(final.best_mean[runs], latest.mean)
+            if (
+                best and (restarted := (is_beaten & (progress.restarts[runs] > 0))[rivals]).any()
+            ):  # they save their best
+                self._report(saving := runs[rivals][restarted], best.take(restarted))
+                final.best_mean[saving] = final.sampled_mean[saving] = np.nan
+
+    def _mean_if_better(
+        self, runs: PerRun, chosen: PerRun, latest: Evaluation, **how: bool
+    ) -> tuple[PerRun, Evaluation | None]:
+        """Of the chosen runs, played in another way on the same episodes. NaN unless that is clearly better."""
+        if not chosen.any():
+            return np.nan, None
+        other = self._play(runs[chosen], self._last_serial, latest.returns.shape[1], **how)
+        lead = other._replace(returns=other.returns - latest.returns[chosen])
+        return np.where(lead.mean > lead.margin, other.mean, np.nan), other
+
+    def _report(self, runs: PerRun, evaluation: Evaluation) -> None:
+        final = self.final
+        final.mean[runs], final.margin[runs], final.cut[runs] = evaluation.mean, evaluation.margin, evaluation.cut
+        final.episodes[runs] = evaluation.returns.shape[1]
 
     @property
     def _last_serial(self) -> int:
@@ -100,12 +135,11 @@ class Examination:
 
     def _last_evaluations(self, chosen: PerRun, *, solved: bool) -> Iterator[tuple[PerRun, Evaluation]]:
         method, progress = self._method, self._state.progress
-        usual = usual_episodes(progress.steps / method.episodes, 4 * progress.env_steps) / 4
+        usual = usual_episodes(progress.mean_length, 4 * progress.env_steps) / 4
         sizes = np.maximum(method.final_episodes(solved=solved), 2 ** np.floor(np.log2(np.maximum(usual, 1))))
+        sizes = np.maximum(sizes, self._proof_sizes * solved)
         for runs, latest in self._evaluations(chosen * sizes.astype(int), self._last_serial):
-            final = self.final
-            final.mean[runs], final.margin[runs], final.cut[runs] = latest.mean, latest.margin, latest.cut
-            final.episodes[runs] = latest.returns.shape[1]
+            self._report(runs, latest)
             yield runs, latest
 
     def _evaluations(self, sizes: PerRun, serial: int, *, apart: bool = False) -> Iterator[tuple[PerRun, Evaluation]]:
@@ -116,10 +150,10 @@ class Examination:
                 own = runs[first : first + at_once]
                 yield own, self._play(own, serial + size * apart, size)
 
-    def _play(self, runs: PerRun, serial: int, episodes: int, *, best: bool = False) -> Evaluation:
+    def _play(self, runs: PerRun, serial: int, episodes: int, *, best: bool = False, greedy: bool = True) -> Evaluation:
         state = self._state if len(runs) == self._state.size else self._state.at(*runs)
         evaluation = evaluate(
-            self._sampler, state._replace(policy=state.best_policy) if best else state, serial, episodes
+            self._sampler, state._replace(policy=state.best_policy) if best else state, serial, episodes, greedy=greedy
         )
         self.steps[runs] += evaluation.steps
         self.worst_return[runs] = np.minimum(self.worst_return[runs], evaluation.returns.min(1))

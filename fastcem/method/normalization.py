@@ -33,6 +33,12 @@ class Normalization(NamedTuple):
     def folded_into(self, model: Model, weights: Tensor) -> Tensor:
         return model.fold(weights, self.mean, self.scale) if self.mean.shape[1] else weights
 
+    def unfolded_from(self, model: Model, policy: Tensor) -> Tensor:
+        return model.unfold(policy, self.mean, self.scale) if self.mean.shape[1] else policy
+
+    def applied_to(self, observations: Tensor) -> Tensor:
+        return (observations - self.mean) * self.scale if self.mean.shape[1] else observations
+
     def unfolded_gradient(self, model: Model, gradient: Tensor) -> Tensor:
         return model.unfold_gradient(gradient, self.mean, self.scale) if self.mean.shape[1] else gradient
 

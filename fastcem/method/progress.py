@@ -16,7 +16,15 @@ class Progress(NamedTuple):
     worst_return: PerRun  # of any episode, in training or evaluation
     room: PerRun  # the steps of an episode that the buffer has grown to hold, or 0
     next_scout: PerRun  # the iteration from which an episode that is cut is played on again
+    measured_batches: PerRun  # by the normalisation, in this run and any that it was started from
+    # For `restarts.py`.
+    window_sum: PerRun
+    best_window: PerRun
+    gained_at: PerRun
+    restarted_at: PerRun
+    restarts: PerRun
     # Of the latest batch.
+    episodes: PerRun
     steps: PerRun
     elites: PerRun
     loss: PerRun  # 0 when there were no elites
@@ -26,7 +34,12 @@ class Progress(NamedTuple):
     @classmethod
     def start(cls, runs: int) -> "Progress":
         zeros = cls(*np.zeros((len(cls._fields), runs)))
-        return zeros._replace(best_reward_mean=np.full(runs, -np.inf), worst_return=np.full(runs, np.inf))
+        lowest = np.full(runs, -np.inf)
+        return zeros._replace(best_reward_mean=lowest, best_window=lowest, worst_return=-lowest)
+
+    @property
+    def mean_length(self) -> PerRun:
+        return self.steps / np.maximum(self.episodes, 1)
 
     def is_stuck(self, target: float | None) -> PerRun:
         """Whether all returns tied, below the target or, with none, while better ones may exist."""
@@ -46,9 +59,10 @@ class EvalHistory(NamedTuple):
     # The schedule, which an evaluation at the end of a budget leaves alone, so that a resumed run keeps to it.
     scheduled_steps: PerRun
     evaluated_at: PerRun
+    steps_at_evaluation: PerRun
     backoff: PerRun  # iterations that a promising batch must wait for its evaluation
 
     @classmethod
     def start(cls, runs: int) -> "EvalHistory":
         zeros = np.zeros(runs)
-        return cls(zeros, zeros - np.inf, zeros, zeros, zeros + 1)
+        return cls(zeros, zeros - np.inf, zeros, zeros, zeros, zeros + 1)

@@ -4,14 +4,15 @@ A buffer has room for so many steps of each episode. If an episode fills it, the
 one. Where the task has no time limit, one such episode is first played on, to see whether it ends at all.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fastcem.backends.choice import Backend
 from fastcem.backends.memory import require_room
+from fastcem.envs.infos import means_of
 from fastcem.envs.task import Task
 from fastcem.episodes.buffer import EpisodeBuffer
 from fastcem.episodes.interfaces import Request
@@ -30,6 +31,7 @@ class Rollouts(NamedTuple):
     share: Share
     met_endless: bool
     spare_steps: int  # for each run, in episodes that were played again or only to see their end
+    info: PerRun | None  # for each run, the means of the numbers in its episodes' last `info`
 
     @property
     def returns(self) -> Tensor:
@@ -39,9 +41,20 @@ class Rollouts(NamedTuple):
     def lengths(self) -> Tensor:
         return self.share.joined(self.buffer.lengths)
 
+    def steps(self, *names: str) -> list[Tensor]:
+        """These fields of the only run's steps on all ranks, episode after episode."""
+        rows, share = self.buffer.rows(0, slice(None)), self.share
+        own = [getattr(self.buffer, name)[0].index_select(0, rows) for name in names]
+        if share.ranks.size == 1:
+            return own
+        lengths = self.lengths[0]
+        before, after = int(lengths[: share.start].sum()), int(lengths[share.start + share.size :].sum())
+        return list(share.ranks.add_up(*(torch.nn.functional.pad(each, (0, 0, before, after)) for each in own)))
+
 
 class Sampler:
-    def __init__(self, task: Task, backend: Backend, ranks: Ranks, first_room: int) -> None:
+    def __init__(self, task: Task, backend: Backend, ranks: Ranks, first_room: int, *, keep_rewards: bool) -> None:
+        self._layout = backend.collector.layout._replace(rewards=int(keep_rewards))
         self.task, self.backend, self.ranks, self.first_room = task, backend, ranks, first_room
         self._reusable: EpisodeBuffer | None = None
 
@@ -55,7 +68,7 @@ class Sampler:
         room = max(room, self.first_room if keep_steps else task.time_limit)
         while True:
             collector.play(own_request, buffer := self.buffer_for(runs, share.size, room, keep_steps=keep_steps))
-            played = Rollouts(buffer, share, False, spare_steps)
+            played = Rollouts(buffer, share, False, spare_steps, self._info())
             if room >= task.time_limit and not (task.may_outlast_cut and may_scout and room < ENDLESS):
                 return played
             filled = (lengths := played.lengths.cpu()) == room
@@ -67,7 +80,7 @@ class Sampler:
                 spare_steps += length
                 # One that is shorter this time tells nothing: the environment does not replay a seed.
                 if not room <= length < ENDLESS:
-                    return Rollouts(buffer, share, length == ENDLESS, spare_steps)
+                    return played._replace(met_endless=length == ENDLESS, spare_steps=spare_steps)
                 room = min(2 * length, ENDLESS)
             else:
                 return played
@@ -75,13 +88,21 @@ class Sampler:
             if keep_steps:
                 require_room(self.backend, runs, share.size, room)
 
+    def _info(self) -> PerRun | None:
+        """Only the first rank gets it."""
+        if not (own := self.backend.collector.figures):
+            return None
+        by_run = zip(*self.ranks.to_first(own), strict=True)
+        means = [means_of(figures for of_rank in run for figures in of_rank) for run in by_run]
+        return np.array(means, object) if any(means) else None
+
     def _uncut_length(self, request: Request, episode: int) -> int:
         buffer = self.buffer_for(1, 1, ENDLESS, keep_steps=False)
         self.backend.collector.play(request._replace(first_serial=request.first_serial + episode, group_size=1), buffer)
         return self.ranks.from_first(int(buffer.lengths[0, 0]))
 
     def buffer_for(self, runs: int, episodes: int, room: int, *, keep_steps: bool) -> EpisodeBuffer:
-        layout, device = self.backend.collector.layout._replace(time_limit=room), self.backend.device
+        layout, device = self._layout._replace(time_limit=room), self.backend.device
         if not keep_steps:
             return EpisodeBuffer.empty(layout, runs, episodes, device, keep_steps=False)
         if not (self._reusable and self._reusable.holds(runs, episodes, room)):
@@ -97,14 +118,12 @@ class Sampler:
         self.give_away()
         self.backend.collector.close()
 
-    def load_kernels(self, on_compile: Callable[[], None]) -> None:
-        """Load or compile the back end's kernels, by launching them on no runs at all."""
-        if not (backend := self.backend).announcing_compilation:
-            return
-        buffer = self.buffer_for(0, 1, 1, keep_steps=True)
+    def load_kernels(self) -> None:
+        """Load or compile the collector's kernel and the shortcut's, by launching them on no runs at all."""
+        backend, buffer = self.backend, self.buffer_for(0, 1, 1, keep_steps=True)
         weights = buffer.observations.new_empty(0, backend.agent.model.weight_count)
-        with backend.announcing_compilation(on_compile):
-            backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
+        backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
+        if not self._layout.rewards:  # where steps are ranked, it is not used
             backend.recorded_cross_entropy(weights, buffer, elite=buffer.lengths > 0)
 
     def require_finite(self, state: TrainState, episodes: Rollouts, total_returns: PerRun) -> None:

@@ -1,5 +1,6 @@
 """The state of runs that train together. Each field has a leading run axis, of length 1 for a single run."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from fastcem.method.elites import Percentiles
 from fastcem.method.normalization import Normalization
 from fastcem.method.progress import EvalHistory, PerRun, Progress
 from fastcem.policy.agent import Agent
+from fastcem.policy.network import Network, Table
 from fastcem.presets import Method
 from fastcem.system.devices import upload
 
@@ -35,6 +37,26 @@ class Constants(NamedTuple):
     percentiles: Percentiles
 
 
+class Baseline(NamedTuple):
+    """The return that is expected after an observation is `mean + spread * output`."""
+
+    adam: Adam
+    mean: PerRun
+    spread: PerRun
+
+
+def baseline_model(agent: Agent) -> Network:
+    return (Table if agent.features.indexed else Network)((agent.features.inputs, 96, 96, 1), head_scale=0.01)
+
+
+class Kept(NamedTuple):
+    """The best episodes of earlier batches."""
+
+    steps: Tensor  # each one's observation, action and mask, flat
+    lengths: Tensor
+    returns: Tensor
+
+
 class TrainState(NamedTuple):
     """It is never changed in place, so the last good state is always at hand."""
 
@@ -46,6 +68,14 @@ class TrainState(NamedTuple):
     best_policy: Tensor
     progress: Progress
     eval_history: EvalHistory
+    # Of the latest batch, and not saved.
+    returns: Tensor | None = None
+    info: PerRun | None = None  # a dictionary for each run
+    kept: Kept | None = None
+    # Where steps are ranked, `policy` is an average of those that have played.
+    playing_policy: Tensor | None = None
+    log_noise: Adam | None = None
+    baseline: Baseline | None = None
 
     @classmethod
     def start(
@@ -57,7 +87,7 @@ class TrainState(NamedTuple):
         percentiles = Percentiles.of(given.percentile.tolist(), method.group_size or method.episodes, device)
         weights = agent.model.initial_weights(seeds).to(device)
         normalization = Normalization.start(weights, agent.features.columns * method.normalize)
-        return cls(
+        state = cls(
             iterations=0,
             constants=Constants(np.array(list(runs)), given, seeds.to(device), rates.to(device), percentiles),
             adam=Adam.start(weights),
@@ -66,7 +96,23 @@ class TrainState(NamedTuple):
             best_policy=policy,
             progress=Progress.start(len(runs)),
             eval_history=EvalHistory.start(len(runs)),
+            kept=Kept(*[weights[:, :0]] * 3) if method.keep_elites else None,
         )
+        if method.rank == "episodes":
+            return state
+        log_noise = Adam.start(weights.new_full((len(runs), agent.head.reals), math.log(method.noise)))
+        baseline = Baseline(
+            Adam.start(baseline_model(agent).initial_weights(~seeds).to(device)), *np.zeros((2, len(runs)))
+        )
+        return state._replace(playing_policy=policy, log_noise=log_noise, baseline=baseline)
+
+    @property
+    def noise(self) -> Tensor | None:
+        """[run, real part], where it is not the head's own."""
+        return self.log_noise.weights.exp() if self.log_noise else None
+
+    def info_of(self, run: int) -> dict[str, float]:
+        return {} if self.info is None else dict(self.info[run])
 
     @property
     def size(self) -> int:

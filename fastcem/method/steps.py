@@ -1,14 +1,17 @@
 """The five steps as the tutorial has them, on whole episodes. `trainer.iterate` calls them in turn."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
+from fastcem.backends.passes import load_passes, passes_for
 from fastcem.episodes.interfaces import Request
 from fastcem.errors import RunsFailed
-from fastcem.method.elites import Totals, add_up, select_elites
+from fastcem.method.elites import Totals, add_up, own_elites, select_elites
 from fastcem.method.normalization import sample_observations
+from fastcem.method.restarts import WINDOW, restarted, stalled, with_window_closed
 from fastcem.method.sampler import Rollouts, Sampler
 from fastcem.method.state import TrainState
 from fastcem.presets import Method
@@ -22,25 +25,50 @@ class Loss(NamedTuple):
 
     summed: Tensor
     totals: Totals
+    was_learned: bool = True
+
+
+OwnSelection: TypeAlias = Callable[[Tensor], Any]  # from [episode] returns to a mask of the elites
+
+
+class FiveSteps(Protocol):
+    """What `trainer.iterate` calls. A variant has its own kind of batch, and a search its own state."""
+
+    def play(self, state: Any) -> Any: ...
+
+    def returns_of(self, state: Any, batch: Any, /) -> Tensor: ...
+
+    def select(self, state: Any, returns: Tensor, /) -> tuple[Tensor, Tensor]: ...
+
+    def imitate(self, state: Any, batch: Any, elite: Tensor, /) -> tuple[Any, Any]: ...
+
+    def log(self, state: Any, batch: Any, bound: Tensor, loss: Any, /) -> Any: ...
 
 
 class Steps:
+    own_selection: OwnSelection | None = None
+
     def __init__(self, method: Method, target: float | None, sampler: Sampler, phase: Phases) -> None:
         self._method, self._target, self._sampler, self._phase = method, target, sampler, phase
         self._backend, self._ranks, self._model = sampler.backend, sampler.ranks, sampler.backend.agent.model
 
+    def load_kernels(self) -> None:
+        if self._method.updates > 1 or self._method.keep_elites:
+            load_passes(passes_for(self._model, with_numba=self._backend.has_numba), self._model, self._backend.device)
+
     def play(self, state: TrainState) -> Rollouts:
-        method, progress = self._method, state.progress
+        method, seeds = self._method, state.constants.seeds
+        first_serial = Serial.TRAINING + state.iterations * method.episodes
+        request = Request(state.policy, seeds, seeds, first_serial, method.group_size or 1, method.gamma)
+        return self.play_request(state, request, method.episodes)
+
+    def play_request(self, state: TrainState, request: Request, episodes: int) -> Rollouts:
+        """With sticky actions for the runs whose returns all tie."""
         with self._phase("collect"):
-            sticky = upload((progress.is_stuck(self._target) | method.always_sticky) * STICKY, self._backend.device)
-            first_serial = Serial.TRAINING + state.iterations * method.episodes
-            request = Request(
-                state.policy, state.constants.seeds, sticky, first_serial, method.group_size or 1, method.gamma
-            )
-            may_scout = state.iterations >= progress.next_scout[0]
-            return self._sampler.play(
-                request, method.episodes, int(progress.room[0]), keep_steps=True, may_scout=may_scout
-            )
+            progress, may_scout = state.progress, state.iterations >= state.progress.next_scout[0]
+            sticky = (progress.is_stuck(self._target) | self._method.always_sticky) * STICKY
+            request = request._replace(sticky=upload(sticky, self._backend.device))
+            return self._sampler.play(request, episodes, int(progress.room[0]), keep_steps=True, may_scout=may_scout)
 
     def returns_of(self, state: TrainState, episodes: Rollouts) -> Tensor:
         """[run, episode], discounted by `gamma`."""
@@ -50,32 +78,53 @@ class Steps:
         """Each run's bound, and its mask of elites."""
         size, keep_worst = self._method.group_size or self._method.episodes, self._method.keep_worst
         with self._phase("select"):
+            if self.own_selection:
+                return own_elites(self.own_selection, returns)
             return select_elites(returns, *state.constants.percentiles, group_size=size, keep_worst=keep_worst)
 
     def imitate(self, state: TrainState, episodes: Rollouts, elite: Tensor) -> tuple[TrainState, Loss]:
-        buffer, elite, normalization, adam = episodes.buffer, episodes.share.own(elite), state.normalization, state.adam
-        with self._phase("gradient"):
-            own = *self._backend.recorded_cross_entropy(state.policy, buffer, elite), *add_up(buffer, elite)
-            summed, gradient, *totals = self._ranks.add_up(*own)
-            loss = Loss(summed, Totals(*totals))
-        with self._phase("update"):
-            if self._learns_from(state):
-                gradient = normalization.unfolded_gradient(self._model, gradient)
+        model, normalization, adam, progress = self._model, state.normalization, state.adam, state.progress
+        gradient, loss = self._cross_entropy(state, episodes, elite, state.policy)
+        # The first batch only measures the observations for the normalisation: its gradient could be of any size.
+        learns = not self._method.normalize or progress.measured_batches[0] > 0
+        for update in range(self._method.updates * learns):
+            if update:
+                gradient, _ = self._cross_entropy(
+                    state, episodes, elite, normalization.folded_into(model, adam.weights)
+                )
+            with self._phase("update"):
+                gradient = normalization.unfolded_gradient(model, gradient)
                 adam = adam.step(gradient, loss.totals.elite_steps[:, None], state.constants.learning_rates)
-            if self._method.normalize:
-                (samples,) = self._ranks.add_up(sample_observations(buffer, episodes.share))
-                normalization = normalization.updated(samples, state.iterations)
-            policy = normalization.folded_into(self._model, adam.weights)
-        return state._replace(adam=adam, normalization=normalization, policy=policy), loss
+        if not self._method.normalize:
+            return state._replace(adam=adam, policy=adam.weights), loss
+        with self._phase("update"):
+            (samples,) = self._ranks.add_up(sample_observations(episodes.buffer, episodes.share))
+            normalization = normalization.updated(samples, int(progress.measured_batches[0]))
+            state = state._replace(
+                adam=adam, normalization=normalization, policy=normalization.folded_into(model, adam.weights)
+            )
+        return state._replace(
+            progress=progress._replace(measured_batches=progress.measured_batches + 1)
+        ), loss._replace(was_learned=learns)
 
-    def _learns_from(self, state: TrainState) -> bool:
-        """With normalisation, the first batch only measures the observations: its gradient could be of any size."""
-        return state.iterations > 0 or not self._method.normalize
+    def _cross_entropy(
+        self, state: TrainState, episodes: Rollouts, elite: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Loss]:
+        """The elites' summed gradient over all ranks, and their loss."""
+        with self._phase("gradient"):
+            backend, buffer, elite = self._backend, episodes.buffer, episodes.share.own(elite)
+            cross_entropy = backend.recorded_cross_entropy if weights is state.policy else backend.cross_entropy
+            summed, gradient, *totals = self._ranks.add_up(
+                *cross_entropy(weights, buffer, elite), *add_up(buffer, elite)
+            )
+        return gradient, Loss(summed, Totals(*totals))
 
     def log(self, state: TrainState, episodes: Rollouts, bound: Tensor, loss: Loss) -> TrainState:
         """Only here does the host wait for a GPU."""
         with self._phase("log"):
-            figures = fetch(loss.summed, bound, state.policy.sum(1), episodes.returns.amin(1), *loss.totals)
+            figures = fetch(
+                loss.summed, bound, state.policy.sum(1), (returns := episodes.returns).amin(1), *loss.totals
+            )
             summed_loss, reward_bound, _, worst_return, *rest = figures
             totals, before, iterations = Totals(*rest), state.progress, state.iterations + 1
             if not (finite := np.isfinite(figures)).all():
@@ -86,15 +135,23 @@ class Steps:
             progress = before._replace(
                 env_steps=before.env_steps + totals.steps,
                 elite_steps=before.elite_steps + totals.elite_steps,
-                updates=before.updates + (totals.elites > 0) if self._learns_from(state) else before.updates,
+                updates=before.updates + (totals.elites > 0) if loss.was_learned else before.updates,
                 best_reward_mean=np.maximum(before.best_reward_mean, reward_mean),
                 worst_return=np.minimum(before.worst_return, worst_return),
                 room=np.maximum(before.room, episodes.buffer.time_limit),
                 next_scout=before.next_scout + 4 * iterations if episodes.met_endless else before.next_scout,
+                window_sum=before.window_sum + reward_mean,
+                episodes=0 * reward_mean + episodes.share.total,
                 steps=totals.steps,
                 elites=totals.elites,
                 loss=summed_loss / np.maximum(totals.elite_steps, 1),
                 reward_mean=reward_mean,
                 reward_bound=reward_bound,
             )
-        return state._replace(iterations=iterations, progress=progress)
+        state = state._replace(iterations=iterations, progress=progress, returns=returns, info=episodes.info)
+        if iterations % WINDOW:
+            return state
+        state = with_window_closed(state)
+        if self._method.restarts and self._target is not None and (chosen := stalled(state, self._target)).any():
+            return restarted(state, self._model, chosen)
+        return state

@@ -1,6 +1,7 @@
 """Decides when to evaluate and when to stop."""
 
 import math
+import time
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Stop(IntEnum):
     interrupted = 5
     failed = 6
     batch_mean = 7  # it reached the target under `--stop-on batch`, and the saved policy did not
+    callback = 8
 
 
 class Outcome(NamedTuple):
@@ -59,6 +61,8 @@ class Stopping:
     def __init__(self, config: Config, method: Method, target: float | None, sampler: Sampler, phase: Phases) -> None:
         self._config, self._method, self._sampler, self._phase = config, method, sampler, phase
         self._target = math.inf if target is None else target
+        # Where steps are dear, looks at the target are frequent and start small.
+        self._glances = method.rank == "steps" and not config.eval_every
 
     def spend(self, state: TrainState, seconds: float) -> tuple[PerRun, float]:
         """Each run's budget that is spent, if any, and how near the first run is to that."""
@@ -73,19 +77,23 @@ class Stopping:
             spent = max(spent, state.progress.env_steps[0] / config.total_timesteps)
         return stops, spent
 
-    def judge(self, state: TrainState, seconds: float) -> tuple[TrainState, Verdict]:
+    def judge(self, state: TrainState, seconds: float, *, asked_to_stop: bool = False) -> tuple[TrainState, Verdict]:
         with self._phase("evaluate"):
             stops, spent = self.spend(state, seconds)
+            if asked_to_stop:
+                stops[:] = Stop.callback
             promising, on_batch = state.progress.reward_mean >= self._target, self._method.stop_on == "batch"
             scheduled, claims = self._is_scheduled(state, promising), promising & on_batch
             if not np.count_nonzero(stops | scheduled | claims):
                 return state, Verdict(spent)
+            began = time.perf_counter()
             exam = Examination(self._method, self._sampler, state, self._target)
-            claims |= exam.look((scheduled | (stops > 0)) & ~claims)
+            claims |= exam.look((scheduled | (stops > 0)) & ~claims, glance=self._glances)
             scheduled_steps = exam.steps * scheduled
             stops[claims & on_batch] = Stop.batch_mean
             stops[exam.confirm(claims)] = Stop.solved
             exam.conclude(stops > Stop.solved)
+            exam.final.seconds[:] = time.perf_counter() - began
 
         # An evaluation at a budget's end changes no schedule, so that a resumed run is the unbroken one.
         history = state.eval_history._replace(
@@ -93,6 +101,7 @@ class Stopping:
             best_return=exam.best_return,
             scheduled_steps=state.eval_history.scheduled_steps + scheduled_steps,
             evaluated_at=np.where(scheduled, state.iterations, state.eval_history.evaluated_at),
+            steps_at_evaluation=np.where(scheduled, state.progress.env_steps, state.eval_history.steps_at_evaluation),
             backoff=state.eval_history.backoff * (1 + (scheduled & promising)),  # so their share of a long run vanishes
         )
         progress = state.progress._replace(
@@ -106,6 +115,10 @@ class Stopping:
         progress, history, gap = state.progress, state.eval_history, state.iterations - state.eval_history.evaluated_at
         if every := self._config.eval_every:
             return (gap > 0) & (state.iterations % every == 0)
+        if self._glances:  # one that grew long and failed delays the next, but only until training is a fifth longer
+            affordable = history.scheduled_steps * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
+            overdue = progress.env_steps >= 1.2 * history.steps_at_evaluation
+            return (gap > 0) & (affordable | (overdue & (self._target < math.inf)))
         likely_steps = progress.steps * (self._method.eval_episodes / self._method.episodes)
         affordable = (history.scheduled_steps + likely_steps) * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
         return (promising & (gap >= history.backoff)) | (affordable & (gap >= _ROUTINE_GAP))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from gymnasium import Space
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fastcem.policy.features import Features
@@ -31,6 +32,15 @@ class Model(Protocol):
 
     def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
         """One run's, from [sample, column] observations to [sample, output]."""
+
+    def array_function(self, weights: Tensor) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        """The same on NumPy's arrays, for a batch or a single row."""
+
+    def as_layers(self, weights: Tensor) -> list[nn.Module]:
+        """The same as torch's modules."""
+
+    def unfold(self, folded: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        """The reverse of `fold`."""
 
     def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         """Weights that do to x what these do to `(x - shift) * scale`."""
@@ -60,7 +70,7 @@ class Agent:
         if module is not None:
             return cls(features, ModuleModel(module, features, head.outputs), head, is_masked)
         sizes = (features.inputs, *method.hidden, head.outputs)
-        return cls(features, Table(sizes) if features.indexed else Network(sizes), head, is_masked)
+        return cls(features, (Table if features.indexed else Network)(sizes, method.head_scale), head, is_masked)
 
     @property
     def mask_size(self) -> int:

@@ -126,7 +126,7 @@ def item_of(space: Space[Any], batch: Any, index: int) -> Any:
         return {key: item_of(part, batch[key], index) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(item_of(part, own, index) for part, own in zip(space, batch, strict=True))
-    return batch[index]
+    return batch[index, ...] if isinstance(space, spaces.Box) and isinstance(batch, np.ndarray) else batch[index]
 
 
 def _width(space: Space[Any]) -> int:

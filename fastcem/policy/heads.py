@@ -4,19 +4,21 @@ Inside fastcem an action is a row of parts. A choice counts from 0, and a real p
 `scaled` turns parts into the environment's numbers, given its `scaling` as arrays, tensors or one part's numbers.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fastcem.errors import InputError
+from fastcem.policy.features import leaves
 from fastcem.presets import WIDEST_RANGE
 from fastcem.tracing import xp
 from fastcem.tracing.streams import action_chance, action_noise
@@ -74,6 +76,8 @@ class Categorical:
 
 
 def gaussian_mean(output: Values, reach: Values) -> Values:
+    if isinstance(output, np.ndarray):
+        return np.tanh(output) if reach == 1 else reach * np.tanh(output / reach)
     return reach * xp.tanh(output / reach)
 
 
@@ -90,7 +94,7 @@ def gaussian_step(output: Values, deviation: Values, noise: Values, reach: Value
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Its noise is fixed, since one learned from elites collapses. Its mean stays within `reach` of the middle."""
+    """Its mean stays within `reach` of the middle."""
 
     space: Box
     noise: float
@@ -126,7 +130,7 @@ class Gaussian:
         half = np.where(self._bounded, (high - low) / 2, 1)
         return start + half, half, low, high
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         return not np.issubdtype(self.space.dtype, np.floating)
 
@@ -151,21 +155,79 @@ class Gaussian:
         return (parts - middle) / (half + (half == 0))
 
 
-Head: TypeAlias = Categorical | Gaussian
+class Composite:
+    """For a Dict or Tuple of other spaces. All choices come first, and then all real parts."""
+
+    dtype = torch.float32
+
+    def __init__(self, space: Dict | Tuple, heads: dict[tuple[Any, ...], Categorical | Gaussian]) -> None:
+        """`heads` are by the keys that lead to each."""
+        self.space, self.heads = space, dict(sorted(heads.items(), key=lambda item: item[1].reals > 0))
+        ordered = list(self.heads.values())
+        self.choices = tuple(count for head in ordered for count in head.choices)
+        self.reals, self.noise = sum(head.reals for head in ordered), ordered[-1].noise
+        self.parts, self.outputs = len(self.choices) + self.reals, sum(self.choices) + self.reals
+        self.reach = max(head.reach for head in ordered)
+
+    def best(self, outputs: Tensor) -> Tensor:
+        *all_logits, reals = outputs.split((*self.choices, self.reals), 1)
+        choices = [logits.argmax(1, keepdim=True).float() for logits in all_logits]
+        return torch.cat([*choices, gaussian_mean(reals, self.reach)] if self.reals else choices, 1)
+
+    def summed_loss(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        own_outputs, losses = outputs.split([head.outputs for head in self.heads.values()], 1), []
+        for own, (_, head, taken) in zip(own_outputs, self.columns(actions), strict=True):
+            mean = gaussian_mean(own, self.reach)
+            losses.append(
+                head.summed_loss(own, taken) if head.choices else gaussian_loss((taken - mean) / self.noise).sum()
+            )
+        return torch.stack(losses).sum()
+
+    def columns(self, parts: Values) -> Iterator[tuple[tuple[Any, ...], Categorical | Gaussian, Values]]:
+        """Each head with its keys, and its own columns of [row, part] actions."""
+        first = 0
+        for keys, head in self.heads.items():
+            yield keys, head, parts[:, first : (first := first + head.parts)]
+
+
+Head: TypeAlias = Categorical | Gaussian | Composite
 
 
 def masked(outputs: Tensor, masks: Tensor) -> Tensor:
-    """With no chance left for the illegal choices. Masks with no columns forbid nothing."""
-    return outputs.masked_fill(masks == 0, -torch.inf) if masks.shape[-1] else outputs
+    """With no chance left for the illegal choices. Outputs past the masks' columns stay as they are."""
+    if not (count := masks.shape[-1]):
+        return outputs
+    logits = outputs[..., :count].masked_fill(masks == 0, -torch.inf)
+    return logits if count == outputs.shape[-1] else torch.cat([logits, outputs[..., count:]], -1)
 
 
-def for_env(head: Head, actions: NDArray[Any]) -> NDArray[Any]:
-    """[row, part] actions as a new batch of the space's own."""
+def for_env(head: Head, actions: NDArray[Any]) -> Any:
+    """[row, part] actions as a new batch of the space's own, in a vector environment's form."""
+    if isinstance(head, Composite):
+        return _nested(head.space, (), {keys: for_env(part, own) for keys, part, own in head.columns(actions)})
     parts = head.scaled(actions.astype(np.int64) if head.choices else actions, *head.scaling)
-    return np.reshape(parts.astype(head.space.dtype, copy=False), (-1, *(head.space.shape or ())))
+    return parts.astype(head.space.dtype, copy=False).reshape(-1, *(head.space.shape or ()))
 
 
+def _nested(space: Space[Any], keys: tuple[Any, ...], values: dict[tuple[Any, ...], Any]) -> Any:
+    if isinstance(space, Dict):
+        return {key: _nested(part, (*keys, key), values) for key, part in space.items()}
+    if isinstance(space, Tuple):
+        return tuple(_nested(part, (*keys, index), values) for index, part in enumerate(space))
+    return values[keys]
+
+
+@overload
+def head_for(space: Box | Discrete[Any] | MultiDiscrete, noise: float) -> Categorical | Gaussian: ...
+@overload
+def head_for(space: Space[Any], noise: float, widest_range: float = WIDEST_RANGE) -> Head: ...
 def head_for(space: Space[Any], noise: float, widest_range: float = WIDEST_RANGE) -> Head:
+    if isinstance(space, Dict | Tuple) and (parts := dict(leaves(space))):
+        return Composite(space, {keys: _simple_head(part, noise, widest_range) for keys, part in parts.items()})
+    return _simple_head(space, noise, widest_range)
+
+
+def _simple_head(space: Space[Any], noise: float, widest_range: float) -> Categorical | Gaussian:
     match space:
         case Discrete():
             return Categorical(space, (int(space.n),))
@@ -177,5 +239,5 @@ def head_for(space: Space[Any], noise: float, widest_range: float = WIDEST_RANGE
             return Gaussian(space, noise, widest_range)
     raise InputError(
         f"The action space {space} is not supported. Wrap the environment in gymnasium.wrappers.TransformAction "
-        "to give it a Discrete, MultiDiscrete, MultiBinary or Box one."
+        "to give it a Discrete, MultiDiscrete, MultiBinary or Box one, or a Dict or Tuple of those."
     )

@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import one_hot
 
 from fastcem.errors import InputError
 from fastcem.policy.features import Features
+from fastcem.policy.network import elementwise, lookup
 
 OwnModule: TypeAlias = nn.Module | Callable[[], nn.Module]
 
@@ -73,6 +75,26 @@ class ModuleModel:
             return outputs.reshape(len(rows), self.sizes[1])  # squeeze() would have dropped a lone row's axis
 
         return outputs_of
+
+    def array_function(self, weights: Tensor) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        function = torch.no_grad()(self.function(weights))
+
+        def outputs(rows: NDArray[Any]) -> NDArray[Any]:
+            chunks = torch.tensor(rows, device="cpu").view(-1, rows.shape[-1]).split(4096)
+            return torch.cat(list(map(function, chunks))).numpy().reshape(*rows.shape[:-1], self.sizes[1])
+
+        return outputs
+
+    def as_layers(self, weights: Tensor) -> list[nn.Module]:
+        module, scaling = copy.deepcopy(self._module), weights[self.weight_count :].unflatten(0, (2, -1))
+        trained = [each for each in module.parameters() if each.requires_grad]
+        nn.utils.vector_to_parameters(weights[: self.weight_count].clone(), trained)
+        if self._features.indexed:
+            return [lookup(torch.eye(self._features.inputs)), module]
+        return [elementwise(scaling[1], -scaling[0] * scaling[1]), module] if scaling.numel() else [module]
+
+    def unfold(self, folded: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        return folded[:, : self.weight_count]
 
     def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         return torch.cat([weights, shift, scale], 1)

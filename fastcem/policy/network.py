@@ -4,11 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from fastcem.tracing.streams import Serial, draw, open_stream
+
+_CHUNK = 4096  # rows whose activations still fit in cache
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Network:
     """
 
     sizes: tuple[int, ...]
+    head_scale: float = 1.0  # of the last layer's first weights
 
     def __str__(self) -> str:
         return "-".join(map(str, self.sizes))
@@ -43,16 +49,39 @@ class Network:
     def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
         return partial(outputs_of, self.layers(weights))
 
+    def array_function(self, weights: Tensor) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        *hidden, (head, head_bias) = [(matrix.numpy(), bias.numpy()) for matrix, bias in self.layers(weights)]
+        layers = [(matrix, bias, np.zeros_like(bias)) for matrix, bias in hidden]
+
+        def outputs(rows: NDArray[Any]) -> NDArray[Any]:
+            if len(rows) > _CHUNK and rows.ndim > 1:
+                return np.concatenate([outputs(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK)])
+            for matrix, bias, zeros in layers:
+                rows = rows.dot(matrix)
+                rows += bias
+                np.maximum(rows, zeros, out=rows)
+            result: NDArray[Any] = rows.dot(head)
+            result += head_bias
+            return result
+
+        return outputs
+
+    def as_layers(self, weights: Tensor) -> list[nn.Module]:
+        return [each for matrix, bias in self.layers(weights) for each in (_linear(matrix, bias), nn.ReLU())][:-1]
+
     def one_hot_outputs(self, weights: Tensor) -> Tensor:
         """One run's [input, output], for every one-hot input."""
         (matrix, bias), *rest = self.layers(weights)
-        return outputs_of(rest, (matrix + bias).relu_())
+        return outputs_of(rest, (matrix + bias).relu_()) if rest else matrix + bias
 
     def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         first = self.matrices(folded := weights.clone())[0]
         first[:, :-1] *= scale[..., None]
         first[:, -1] -= (first[:, :-1] * shift[..., None]).cumsum(1)[:, -1]  # in order, however many runs there are
         return folded
+
+    def unfold(self, folded: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
+        return self.fold(folded, -shift * scale, 1 / scale)
 
     def unfold_gradient(self, gradient: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         first = self.matrices(unfolded := gradient.clone())[0]
@@ -64,6 +93,7 @@ class Network:
         with torch.device(seeds.device):
             shapes = pairwise(self.sizes)
             bounds = torch.cat([torch.full(((inputs + 1) * outputs,), inputs**-0.5) for inputs, outputs in shapes])
+            bounds[-(self.sizes[-2] + 1) * self.sizes[-1] :] *= self.head_scale
             stream = open_stream(seeds[:, None], torch.tensor(Serial.WEIGHTS.value))
             chances: Tensor = draw(stream, torch.arange(len(bounds)))
         return ((2 * chances - 1) * bounds).float()
@@ -75,6 +105,35 @@ class Table(Network):
     def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
         table = self.one_hot_outputs(weights)
         return lambda indices: table[indices[:, 0].nan_to_num().long()]
+
+    def array_function(self, weights: Tensor) -> Callable[[NDArray[Any]], NDArray[Any]]:
+        table = self.one_hot_outputs(weights).numpy()
+        return lambda indices: table.take(indices[..., 0].astype(np.intp), 0)
+
+    def as_layers(self, weights: Tensor) -> list[nn.Module]:
+        (matrix, bias), (_, *rest) = self.layers(weights)[0], super().as_layers(weights)
+        return [lookup(matrix + bias), *rest]
+
+
+def lookup(rows: Tensor) -> nn.Module:
+    module: nn.Module = nn.Embedding.from_pretrained(rows, freeze=False)
+    return module
+
+
+def elementwise(scale: Tensor, offset: Tensor) -> nn.Module:
+    """`x * scale + offset` on the last axis. A Linear would hold the square of their size."""
+    convolution = nn.Conv1d(len(scale), len(scale), 1, groups=len(scale))
+    convolution.weight, convolution.bias = nn.Parameter(scale.view(-1, 1, 1).clone()), nn.Parameter(offset.clone())
+    return nn.Sequential(nn.Unflatten(-1, (-1, 1)), convolution, nn.Flatten(-2))
+
+
+def _linear(matrix: Tensor, bias: Tensor) -> nn.Module:
+    linear = nn.Linear(len(matrix), len(bias))
+    linear.weight, linear.bias = (
+        nn.Parameter(matrix.T.clone(memory_format=torch.contiguous_format)),
+        nn.Parameter(bias.clone()),
+    )
+    return linear
 
 
 def outputs_of(layers: list[tuple[Tensor, Tensor]], observations: Tensor) -> Tensor:

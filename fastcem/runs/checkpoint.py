@@ -4,7 +4,7 @@ import copy
 import io
 import zipfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -32,7 +32,9 @@ FORMAT = 2
 
 def checkpoint_writer(plan: Plan, state: TrainState, seconds: float) -> Callable[[int, dict[str, Any], bool], bytes]:
     """A function from a run, its hyperparameters and whether it is solved, to its checkpoint."""
-    fields = {name: field for name, field in state.fields().items() if not name.startswith("constants.")}
+    fields = {
+        name: field for name, field in state.fields().items() if not name.startswith(("constants.", "returns", "info"))
+    }
     tensors = {name: field for name, field in fields.items() if torch.is_tensor(field)}
     # One tensor, since saving many takes longer than a run in a sweep takes to train.
     joined, method = torch.cat(list(tensors.values()), 1).cpu(), asdict(plan.method)
@@ -41,6 +43,7 @@ def checkpoint_writer(plan: Plan, state: TrainState, seconds: float) -> Callable
         "env_name": plan.task.name,
         "backend": plan.backend.name,
         "has_own_env": plan.has_own_env,
+        "is_masked": plan.agent.is_masked,
         "module": plan.agent.model.untrained_state(),
         "observation_space": space_to_data(plan.task.observation_space),
         "action_space": space_to_data(plan.task.action_space),
@@ -100,6 +103,16 @@ class Checkpoint:
     def iterations(self) -> int:
         return int(self.contents["iterations"])
 
+    def config_with(self, env_kwargs: Any, env: object) -> Config:
+        """Its settings, with some of the environment's options changed."""
+        if env_kwargs is None:
+            return self.config
+        if env is not None:
+            raise InputError("An `env` takes no env_kwargs. Make it with those options yourself.")
+        given = Config(env_kwargs=env_kwargs)
+        limit = given.max_episode_steps or self.config.max_episode_steps
+        return replace(self.config, env_kwargs=self.config.options | given.options, max_episode_steps=limit)
+
     def preset(self, library_id: str | None = None) -> Method:
         """The method that the run was trained with, under its settings."""
         if self.contents["format"] == 1:
@@ -129,9 +142,11 @@ class Checkpoint:
 
     def weights(self, agent: Agent, *, best: bool = False) -> Tensor:
         """Checked against the agent that is to use them, since kernels check no bounds."""
-        if best and self.contents["counts"]["eval_history.best_return"] == -np.inf:
+        counts = self.contents["counts"]
+        was_evaluated = counts["eval_history.best_return"] > -np.inf
+        if best and not was_evaluated:
             raise InputError(f"The run in {str(self.folder)!r} was never evaluated, so it has no best policy.")
-        weights = self.state["best_policy" if best else "policy"]
+        weights = self.state["best_policy" if best or (was_evaluated and counts.get("progress.restarts")) else "policy"]
         normalization = Normalization.start(weights[None], len(self.state["normalization.mean"]))
         like = normalization.folded_into(agent.model, weights.new_zeros(1, agent.model.weight_count))
         if weights.shape != like[0].shape or weights.dtype != torch.float32:
@@ -140,15 +155,22 @@ class Checkpoint:
 
     def policy(self, module: OwnModule | None = None, *, best: bool = False) -> Policy:
         spaces = (space_from_data(self.contents[name]) for name in ("observation_space", "action_space"))
-        agent = Agent.of(next(spaces), next(spaces), self.config.method(self.preset()), self.with_saved_state(module))
-        return Policy(agent, self.weights(agent, best=best))
+        agent = Agent.of(
+            next(spaces),
+            next(spaces),
+            self.config.method(self.preset()),
+            self.with_saved_state(module),
+            is_masked=self.contents.get("is_masked", False),
+        )
+        log_noise = self.state.get("log_noise.weights")
+        return Policy(agent, self.weights(agent, best=best), None if log_noise is None else log_noise.exp())
 
     def restore(self, fresh: TrainState, agent: Agent) -> TrainState:
         """The saved state, in place of that of a new run with the same settings. Fields that are newer start afresh."""
 
         def saved(name: str, start: Any) -> Any:
             if name in self.state:
-                return self.state[name].view_as(start).to(start, copy=True)
+                return self.state[name].view_as(start if start.numel() else self.state[name][None]).to(start, copy=True)
             return np.array([counts[name]], float) if name in counts else start
 
         self.weights(agent)

@@ -40,18 +40,18 @@ class Curves(Listener):
             [int(time.time()), *(int(stamp) + 1 for path in earlier if (stamp := path.name.split(".")[-2]).isdecimal())]
         )
         self._events = (folder / f"{EVENTS_PREFIX}.{number}.fastcem").open("xb")
-        self._waiting: list[tuple[Row, float]] = []
+        self._waiting: list[tuple[Row, float, dict[str, float]]] = []
         self._events.write(_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
 
     def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
         """Rows wait for `flush`: written together, they take a third of the time."""
-        self._waiting.append((Row.of(state, verdict.eval_returns, seconds), time.time()))
+        self._waiting.append((Row.of(state, verdict.eval_returns, seconds), time.time(), state.info_of(0)))
 
     def on_stop(self, state: TrainState, outcome: Outcome) -> None:
         self.flush()
 
     def flush(self) -> None:
-        events = b"".join(_events_of(row.alone(), wall_time) for row, wall_time in self._waiting)
+        events = b"".join(_events_of(row.alone(), at, info) for row, at, info in self._waiting)
         self._waiting = []  # only now, so that an interrupt above loses and repeats nothing
         self._events.write(events)
         self._events.flush()
@@ -60,10 +60,11 @@ class Curves(Listener):
         self._events.close()
 
 
-def _events_of(row: Row, wall_time: float) -> bytes:
+def _events_of(row: Row, wall_time: float, info: dict[str, float] | None = None) -> bytes:
     by_iteration = {"loss": row.loss, "reward_mean": row.reward_mean, "reward_bound": row.reward_bound}
     if not math.isnan(row.eval_return):
         by_iteration["eval_return"] = row.eval_return
+    by_iteration |= {f"info/{name}": value for name, value in (info or {}).items()}
     # CleanRL's names and axis, so that the curves overlay.
     by_step = {"charts/episodic_return": row.reward_mean, "charts/SPS": row.steps_per_second}
     return _scalars(row.iteration, wall_time, by_iteration) + _scalars(int(row.env_steps), wall_time, by_step)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from fastcem.config import flag
 from fastcem.method.state import TrainState
 from fastcem.method.stopping import Verdict
+from fastcem.runs import advice
 from fastcem.runs.listener import Listener
 from fastcem.runs.metrics import Row
 from fastcem.runs.plan import Plan
@@ -53,6 +54,7 @@ class Display(Listener):
         self._plan, self._quiet = plan, plan.config.quiet or plan.ranks.rank > 0
         self._as_tutorial = plan.config.preset == "tutorial"
         self._status: StatusLine | None = None
+        self._restarts: float | None = None
 
     def introduce(self, iterations: int = 0) -> None:
         plan, backend, method = self._plan, self._plan.backend, self._plan.method
@@ -65,10 +67,26 @@ class Display(Listener):
         )
         for note in plan.notes:
             self._print(note)
-        self._print(
-            f"{count(method.episodes, 'episode')} a batch{groups}, percentile {method.percentile:g} of 100, "
-            f"{plan.agent.model} network, seed {plan.seed}, {goal}."
+        batch = (
+            "Batches of a size that suits the episodes"
+            if "episodes" in method.adaptive
+            else f"{count(method.episodes, 'episode')} a batch"
         )
+        model = "a table of probabilities" if method.is_tabular else f"{plan.agent.model} network"
+        chosen = "your own elites" if method.has_own_selection else f"percentile {method.percentile:g} of 100"
+        self._print(f"{batch}{groups}, {chosen}, {model}, seed {plan.seed}, {goal}.")
+        departures = {
+            "steps are ranked by their advantage, and weighted by it": method.rank == "steps",
+            f"{method.updates} updates a batch": method.updates > 1,
+            f"{method.keep_elites} elites are kept": method.keep_elites,
+            "the noise is learned": plan.agent.head.reals and "noise" in method.adaptive,
+            "illegal actions are masked": plan.agent.is_masked,
+            "observations are normalised": method.normalize,
+            "actions are sticky": method.always_sticky,
+            f"it starts from {plan.config.init_from}": plan.config.init_from,
+        }
+        if any(departures.values()):
+            self._print(f"Beyond the tutorial: {'; '.join(name for name, holds in departures.items() if holds)}.")
         if plan.task.is_cut:
             self._print(
                 "The environment states no time limit. Episodes that never end are cut after "
@@ -86,6 +104,14 @@ class Display(Listener):
             self._status = StatusLine()
 
     def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
+        progress = state.progress
+        if self._restarts not in (None, restarts := progress.restarts[0]):
+            self._print(
+                f"The policy has stalled below the target, so iteration {state.iterations + 1:,} starts a new one."
+            )
+        elif state.iterations == advice.TIED_FOR_LONG and progress.updates[0] == 0:
+            self._print(advice.on_ties(self._plan, state))
+        self._restarts = restarts
         if not (self._as_tutorial or (self._status and self._status.is_due(seconds))):
             return
         row = Row.of(state, None, seconds).alone()
@@ -116,7 +142,7 @@ class Display(Listener):
         )
 
     def conclude(self, summary: Summary, state: TrainState) -> None:
-        plan, row, folder = self._plan, Row.of(state, None, 0).alone(), summary.run_dir.as_posix()
+        plan, folder = self._plan, summary.run_dir.as_posix()
         work = (
             f"{count(summary.iterations, 'iteration')}, {summary.env_steps:,} steps and "
             f"{summary.train_seconds:.3f} s of training"
@@ -125,8 +151,8 @@ class Display(Listener):
         if summary.solved:
             judge = "A batch's mean" if plan.method.stop_on == "batch" else "An evaluation"
             self._print(f"Solved! {judge} reached the target after {work}.")
-        elif summary.stop_reason in ("interrupted", "failed"):
-            self._print(f"{summary.stop_reason.capitalize()} after {work}.")
+        elif summary.stop_reason in ("interrupted", "failed", "callback"):
+            self._print(f"{summary.stop_reason.replace('callback', 'stopped as asked').capitalize()} after {work}.")
             go_on = []
         elif summary.stop_reason == "batch_mean":
             self._print(f"Not solved: a batch's mean reached the target after {work}, but the saved policy did not.")
@@ -135,12 +161,10 @@ class Display(Listener):
             outcome, budget = "Finished" if summary.solved is None else "Not solved", flag(summary.stop_reason)
             self._print(f"{outcome}: {budget} was spent after {work}.")
             go_on = [f"{budget}={2 * (getattr(plan.config, summary.stop_reason) or summary.iterations)}"]
-            if row.elites == 0 and (summary.solved is False or summary.updates == 0):
-                tie = "tied within its group" if plan.method.group_size else f"returned {row.reward_mean:g}"
-                self._print(
-                    f"Every episode of the last batch {tie}, so none was elite and there was nothing to learn "
-                    "from, even with sticky actions. Try more --episodes or a higher --max-episode-steps."
-                )
+            if summary.solved is False:
+                self._print(advice.on_missing_the_target(plan, state))
+            elif summary.updates == 0 and state.progress.elites[0] == 0:
+                self._print(advice.on_ties(plan, state))
         if summary.eval_return is not None:
             low, high = (as_return(each or 0) for each in (summary.eval_ci_low, summary.eval_ci_high))
             self._print(
@@ -152,6 +176,11 @@ class Display(Listener):
                 f"{summary.eval_episodes_cut:,} of them did not end and were cut, so they cannot show that a target "
                 "is reached. If the task has a length, give it with --max-episode-steps."
             )
+        if summary.sampled_return is not None:
+            self._print(
+                f"It does clearly better with sampled actions, {as_return(summary.sampled_return)} on the same "
+                "episodes. Use act(observation, sample=True), and eval --sampled."
+            )
         if summary.best_return is not None:
             self._print(
                 f"An earlier policy is clearly better, with {as_return(summary.best_return)} on the same episodes. "
@@ -159,8 +188,11 @@ class Display(Listener):
             )
 
         is_plain = not plan.agent.has_module
+        arguments = (
+            "observation" + ", mask" * plan.agent.is_masked + ", sample=True" * (summary.sampled_return is not None)
+        )
         self._print(
-            f"Use the policy:  fastcem.load_policy({folder!r}{'' if is_plain else ', module=module'}).act(observation)"
+            f"Use the policy:  fastcem.load_policy({folder!r}{'' if is_plain else ', module=module'}).act({arguments})"
         )
         python, named = [sys.executable, "-m"], [f"--env-id={plan.task.name}"] * (":" in plan.task.name)
         if is_plain and not plan.has_own_env:

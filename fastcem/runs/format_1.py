@@ -62,5 +62,6 @@ def migrated(contents: dict[str, Any]) -> dict[str, Any]:
             tensors.get(name, name.replace("observation_", "normalization.")): size
             for name, size in contents["state_sizes"].items()
         },
-        "counts": {counts.get(name, f"progress.{name}"): value for name, value in contents["counts"].items()},
+        "counts": {counts.get(name, f"progress.{name}"): value for name, value in contents["counts"].items()}
+        | {"progress.measured_batches": contents["iterations"], "progress.episodes": contents["settings"]["episodes"]},
     }

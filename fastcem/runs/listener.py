@@ -5,6 +5,8 @@ from fastcem.method.stopping import Outcome, Verdict
 
 
 class Listener:
+    asks_to_stop = False
+
     def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
         pass
 

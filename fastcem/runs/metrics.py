@@ -41,10 +41,14 @@ class Row(NamedTuple):
     def steps_per_second(self) -> float:
         return self.env_steps / self.seconds if self.seconds else 0
 
-    def as_line(self) -> str:
+    def as_line(self, *info: float | None) -> str:
         return (
-            f"{self.iteration:.0f},{self.env_steps:.0f},{self.loss},{self.reward_mean},{self.reward_bound},"
-            f"{self.elites:.0f},{'' if math.isnan(self.eval_return) else self.eval_return},{self.seconds:.6f}\n"
+            (
+                f"{self.iteration:.0f},{self.env_steps:.0f},{self.loss},{self.reward_mean},{self.reward_bound},"
+                f"{self.elites:.0f},{'' if math.isnan(self.eval_return) else self.eval_return},{self.seconds:.6f}"
+            )
+            + "".join(f",{'' if each is None else each}" for each in info)
+            + "\n"
         )
 
 
@@ -58,6 +62,7 @@ def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
     except (OSError, ValueError, csv.Error) as error:
         raise InputError(f"{str(path)!r} is missing, or is not a CSV file in UTF-8 with a header.") from error
     names, needed = [name.strip() for name in header], ["iteration", *needed]
+    required = {*needed} & {*Row._fields}  # a row may end before the columns that follow those
     if missing := [name for name in needed if names.count(name) != 1]:
         raise InputError(f"{str(path)!r} needs one column named {missing[0]}. Restore it, or move the file away.")
     rows = []
@@ -69,9 +74,9 @@ def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
             if name.partition(":")[0] not in ("", "Unnamed")
         }
         try:
-            if len(cells) > len(names) or not row.keys() >= {*needed}:  # later rows lack any added columns
+            if len(cells) > len(names) or not row.keys() >= required:
                 raise ValueError(f"it has {len(cells)} cells under {len(names)} names")
-            rows.append(row | {name: _number(name, row[name], delimiter) for name in needed})
+            rows.append(row | {name: _number(name, row.get(name, ""), delimiter) for name in needed})
         except ValueError as error:
             if cells is not lines[-1] or text.endswith("\n"):
                 raise InputError(f"Row {number} of {str(path)!r} cannot be read: {error}.") from error
@@ -91,13 +96,13 @@ def _number(name: str, cell: str, delimiter: str) -> str:
     return f"{number:.0f}" if name in _WHOLE else text
 
 
-def metrics_up_to(folder: Path, iteration: int) -> str:
+def metrics_up_to(folder: Path, iteration: int, info_names: Sequence[str] = ()) -> str:
     """The header, and the rows so far without any that a killed run wrote after its checkpoint.
 
     Columns that someone has added are kept, after the run's own.
     """
     rows = read_metrics(folder, Row._fields) if iteration and (folder / METRICS).exists() else []
-    names = list(dict.fromkeys([*Row._fields, *(rows[0] if rows else [])]))
+    names = list(dict.fromkeys([*Row._fields, *(f"info/{name}" for name in info_names), *(rows[0] if rows else [])]))
     writer = csv.DictWriter(text := io.StringIO(), names, lineterminator="\n")
     writer.writeheader()
     writer.writerows(row for row in rows if int(row["iteration"]) <= iteration)

@@ -9,18 +9,20 @@ from typing import Any, TypeAlias
 from fastcem.backends.choice import build_backend, choose_backend
 from fastcem.backends.memory import first_room
 from fastcem.config import Config
-from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.lookup import OwnEnv, find_task
-from fastcem.envs.task import Task
 from fastcem.errors import InputError
 from fastcem.method.sampler import Sampler
 from fastcem.method.state import Hyperparameters, TrainState
-from fastcem.method.steps import Steps
+from fastcem.method.step_ranking import StepRanking
+from fastcem.method.steps import OwnSelection, Steps
 from fastcem.method.stopping import Stopping
+from fastcem.method.variants import KeepingElites, Tabular
 from fastcem.policy.agent import Agent
 from fastcem.policy.module import OwnModule, module_for
+from fastcem.policy.policy import Policy
 from fastcem.policy.spaces import space_to_data
-from fastcem.presets import Method, preset_for
+from fastcem.presets import MOST_EPISODES, Method, preset_for
+from fastcem.runs.resolution import choose_rank, resolve
 from fastcem.system.devices import multiprocessors
 from fastcem.system.profile import Phases, Profile, unprofiled
 from fastcem.system.ranks import Ranks
@@ -42,18 +44,34 @@ class Plan:
         self.agent, self.seed = self.backend.agent, self.config.seed or 0
         self.profile = Profile(self.backend.device) if self.config.profile else None
         self.phase: Phases = self.profile.phase if self.profile else unprofiled
-        self.steps = Steps(self.method, self.target, self.sampler, self.phase)
+        method = self.method
+        kind = Tabular if method.is_tabular else KeepingElites if method.keep_elites else Steps
+        self.steps = (StepRanking if method.rank == "steps" else kind)(method, self.target, self.sampler, self.phase)
+        self.initialize: Callable[[TrainState], TrainState] = lambda fresh: fresh
         self.stopping = Stopping(self.config, self.method, self.target, self.sampler, self.phase)
 
     def start(self, runs: dict[int, Hyperparameters] | None = None) -> TrainState:
         own = Hyperparameters(self.seed, self.method.learning_rate, self.method.percentile)
-        return TrainState.start(self.agent, self.method, self.backend.device, runs or {0: own})
+        return self.initialize(TrainState.start(self.agent, self.method, self.backend.device, runs or {0: own}))
+
+    def load_kernels(self, on_compile: Callable[[], None]) -> None:
+        if self.backend.announcing_compilation:
+            with self.backend.announcing_compilation(on_compile):
+                self.sampler.load_kernels()
+                self.steps.load_kernels()
+
+    def policy_of(self, state: TrainState) -> Policy:
+        """The one that the first run would save."""
+        saves_best = state.progress.restarts[0] and state.eval_history.best_return[0] > -math.inf
+        weights, noise = state.best_policy if saves_best else state.policy, state.noise
+        return Policy(self.agent, weights[0], None if noise is None else noise[0])
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """As `config.json` has them, with their defaults filled in."""
         config = self.config
         return {name: getattr(self.method, name, value) for name, value in config.saved.items()} | {
+            **dict.fromkeys(self.method.adaptive),
             "env_id": None if self.has_own_env else self.task.name,
             "env_kwargs": config.options,
             "device": config.device or "cpu",
@@ -75,9 +93,10 @@ def make_plan(
     saved_preset: SavedPreset | None = None,
     *,
     in_sweep: bool = False,
+    select: OwnSelection | None = None,
 ) -> Plan:
     ranks = ranks or Ranks()
-    if module is not None and config.hidden:
+    if module is not None and config.hidden is not None:
         raise InputError("`module` takes the place of `hidden`. Leave one out.")
     module = module_for(module, config.seed or 0)
     task = find_task(config, env)
@@ -87,40 +106,30 @@ def make_plan(
     # A sweep fills the card with runs, not with a large batch. Ranks with unlike cards must agree on the batch.
     fills_gpu = choice.device.type != "cpu" and not in_sweep and not config.episodes
     to_fill = ranks.from_first(multiprocessors(choice.device)) if fills_gpu else 0
+    rank, rank_note = choose_rank(config, task, has_own_selection=bool(select))
     preset = (
         saved_preset(task.library_id)
         if saved_preset
-        else preset_for(config.preset, task.library_id, choice.name, to_fill)
+        else preset_for(config.preset, rank, task.library_id, choice.name, to_fill)
     )
-    method, grouping_note = _with_groups(config.method(preset), config, task, is_saved=bool(saved_preset))
+    method, grouping_note = resolve(
+        config, preset, task, ranks.size, has_own_selection=bool(select), has_module=module is not None
+    )
+    task = replace(task, is_masked=method.uses_masks and task.is_masked)
     agent = Agent.of(task.observation_space, task.action_space, method, module, is_masked=task.is_masked)
     space_to_data(task.observation_space)  # refuses one that could not be saved
-    method = replace(method, normalize=method.normalize and not agent.features.indexed)
-    if min(method.episodes // (method.group_size or 1), method.eval_episodes) < ranks.size:
-        raise InputError(f"{ranks.size} ranks need an episode or a group each. Raise --episodes and --eval-episodes.")
     backend = build_backend(choice, config, task, agent, method.episodes)
-    room = first_room(backend, math.ceil(method.episodes / ranks.size), method.final_episodes(solved=True))
+    most_episodes = MOST_EPISODES if "episodes" in method.adaptive else method.episodes
+    room = first_room(backend, math.ceil(most_episodes / ranks.size), method.final_episodes(solved=True))
 
     target = config.target_return
     if target is None and task.is_stock:
         target = task.reward_threshold if method.target_return is None else method.target_return
-    notes = tuple(filter(None, (choice.note, task.note, grouping_note, backend.note)))
-    sampler = Sampler(task, backend, ranks, ranks.from_first(room))
-    return Plan(config, method, sampler, None if target == math.inf else target, env is not None, notes)
-
-
-def _with_groups(method: Method, config: Config, task: Task, *, is_saved: bool) -> tuple[Method, str | None]:
-    """A default group size or batch gives way to the other, if that was given."""
-    size, episodes = method.group_size, method.episodes
-    if size and not isinstance(task.played_by, Dynamics) and (obstacle := task.played_by.traits.why_no_replay):
-        if config.group_size and is_saved:
-            return method, None
-        if config.group_size:
-            raise InputError(f"--group-size needs {task.name} to replay a seed, but {obstacle}. Use --group-size 0.")
-        return replace(method, group_size=0), f"The whole batch is ranked together, since {obstacle}."
-    if not size or episodes % size == 0:
-        return method, None
-    if config.group_size:
-        return replace(method, episodes=math.ceil(episodes / size) * size), None
-    divisors = [each for each in range(4, 4 * size) if episodes % each == 0]
-    return replace(method, group_size=min(divisors, key=lambda each: abs(math.log(each / size)), default=0)), None
+    notes = tuple(
+        filter(None, (choice.note, task.note, None if saved_preset else rank_note, grouping_note, backend.note))
+    )
+    sampler = Sampler(task, backend, ranks, ranks.from_first(room), keep_rewards=method.rank == "steps")
+    plan = Plan(config, method, sampler, None if target == math.inf else target, env is not None, notes)
+    if isinstance(plan.steps, Steps):
+        plan.steps.own_selection = select
+    return plan

@@ -16,6 +16,7 @@ from fastcem.runs.plan import Plan
 from fastcem.runs.summary import Summary
 from fastcem.runs.writer import RunFiles, RunWriter
 from fastcem.system.files import as_json, write_whole
+from fastcem.system.notebook import is_in_notebook
 from fastcem.system.stopwatch import Stopwatch
 
 
@@ -34,7 +35,7 @@ class RunRecord(Listener):
         with ExitStack() as cleanup:
             self._folder = plan.ranks.from_first(self._take_folder(cleanup) if self._writes else Path())
             self._display.introduce(self._first.iterations)
-            plan.sampler.load_kernels(self._display.announce_compilation)
+            plan.load_kernels(self._display.announce_compilation)
             self.writer.save(self._write)
             if self._writes:
                 record_provenance(self._folder)
@@ -43,10 +44,16 @@ class RunRecord(Listener):
                 if plan.profile:
                     plan.backend.collector.lane_steps, plan.backend.collector.counts_lanes = 0, True
                     plan.profile.start()
-            self._display.open()
+            pictures: list[Listener] = []
+            if self._writes and not plan.config.quiet and is_in_notebook():
+                from fastcem.runs.live_picture import LivePicture  # Matplotlib takes half a second to load
+
+                pictures.append(LivePicture(plan, self._stopwatch))
+            else:
+                self._display.open()
             self._cleanup = cleanup.pop_all()
         self._stopwatch.__enter__()
-        return [*self._curves, self.writer, self._display, self]
+        return [*self._curves, self.writer, self._display, *pictures, self]
 
     def on_stop(self, state: TrainState, outcome: Outcome) -> None:
         self.writer.latest = state

@@ -11,6 +11,7 @@ from fastcem.config import Config, Scope, flag, names_in
 from fastcem.envs.lookup import OwnEnv
 from fastcem.errors import InputError
 from fastcem.method.state import TrainState
+from fastcem.method.steps import OwnSelection
 from fastcem.method.stopping import Stop
 from fastcem.policy.module import OwnModule
 from fastcem.policy.spaces import space_from_data, space_to_data
@@ -22,7 +23,7 @@ from fastcem.system.ranks import Ranks
 
 
 def resume(
-    config: Config, env: OwnEnv | None, module: OwnModule | None, ranks: Ranks
+    config: Config, env: OwnEnv | None, module: OwnModule | None, ranks: Ranks, select: OwnSelection | None
 ) -> tuple[Plan, TrainState, float]:
     """The plan, the state, and the seconds of training so far."""
     refuse_other_folder(config)
@@ -34,7 +35,7 @@ def resume(
     if config.backend not in (None, "auto") and "envpool" in {config.backend} ^ {contents["backend"]}:
         raise InputError("--backend cannot change to or from envpool, whose tasks may differ from Gymnasium's.")
     changed["backend"] = "envpool" if contents["backend"] == "envpool" else changed.get("backend", saved.backend)
-    plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, ranks)
+    plan = plan_of(checkpoint, replace(saved, resume=checkpoint.folder, **changed), env, module, ranks, select)
     state, seconds = checkpoint.restore(plan.start(), plan.agent), contents["train_seconds"]
 
     again = ["fastcem", "train", f"--resume={folder}", *[f"--env-id={saved.env_id}"] * bool(config.env_id)]
@@ -78,7 +79,7 @@ def changed_settings(saved: Config, given: Config, *fixed: Scope) -> dict[str, A
         value, saved_value = getattr(given, name), getattr(saved, name)
         if value is not None and name not in unchanging:
             changed[name] = value
-        elif value is not None and value != saved_value:
+        elif value not in (None, "auto", saved_value):
             raise InputError(f"{flag(name)} cannot change when a run resumes: it was {saved_value!r}. Leave it out.")
     return changed
 
@@ -102,10 +103,22 @@ def require_trust(checkpoint: Checkpoint, env_id: str | None, env: OwnEnv | None
         raise InputError(f"The run's environment imports code. If you trust it, name it yourself: {repeated}")
 
 
-def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: OwnModule | None, ranks: Ranks) -> Plan:
+def plan_of(
+    checkpoint: Checkpoint,
+    config: Config,
+    env: OwnEnv | None,
+    module: OwnModule | None,
+    ranks: Ranks,
+    select: OwnSelection | None = None,
+) -> Plan:
     if env is not None:
         config = replace(config, env_id=None, env_kwargs=None, backend=None)
-    plan = make_plan(config, env, checkpoint.with_saved_state(module), ranks, checkpoint.preset)
+    plan = make_plan(config, env, checkpoint.with_saved_state(module), ranks, checkpoint.preset, select=select)
+    require_same_spaces(plan, checkpoint)
+    return plan
+
+
+def require_same_spaces(plan: Plan, checkpoint: Checkpoint) -> None:
     for name in ("observation_space", "action_space"):
         now, saved = (
             space_from_data(space_to_data(getattr(plan.task, name))),
@@ -117,4 +130,3 @@ def plan_of(checkpoint: Checkpoint, config: Config, env: OwnEnv | None, module: 
         )
         if now != saved and not only_bounds:
             raise InputError(f"The environment's {name} is now {now}, and the run was trained on {saved}.")
-    return plan

@@ -24,6 +24,9 @@ class Summary:
     eval_episodes: int
     eval_episodes_cut: int  # by fastcem's own limit
     best_return: float | None  # of an earlier policy on the same episodes, if that is clearly better
+    sampled_return: float | None  # likewise, of the saved policy with sampled actions
+    last_eval_seconds: float  # the part of `train_seconds` that came after the last iteration
+    restarts: int
     updates: int
     elite_steps: int
     eval_steps: int
@@ -47,6 +50,9 @@ class Summary:
             eval_episodes=int(_number(last.episodes) or 0),
             eval_episodes_cut=int(_number(last.cut) or 0),
             best_return=_number(last.best_mean),
+            sampled_return=_number(last.sampled_mean),
+            last_eval_seconds=_number(last.seconds) or 0.0,
+            restarts=int(state.progress.restarts[run]),
             updates=int(state.progress.updates[run]),
             elite_steps=int(state.progress.elite_steps[run]),
             eval_steps=int(state.eval_history.eval_steps[run]),

@@ -1,13 +1,14 @@
 """Saves runs, for a trainer and a sweep alike. It does no work for each run until it saves."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from fastcem.envs.infos import MOST_NAMES
 from fastcem.method.progress import PerRun
 from fastcem.method.state import TrainState
 from fastcem.method.stopping import Outcome, Stop, Verdict
@@ -31,10 +32,11 @@ class RunFiles(NamedTuple):
     config: bytes
     summary: Summary | None  # if it has stopped
     failure: str | None
+    info_names: Sequence[str] = ()
 
     def write(self, folder: Path, *, durable: bool = False, patience: float = 60) -> None:
         """A checkpoint is never ahead of its rows, and a summary comes last."""
-        earlier = None if self.after_iteration is None else metrics_up_to(folder, self.after_iteration)
+        earlier = None if self.after_iteration is None else metrics_up_to(folder, self.after_iteration, self.info_names)
         if not self.new_rows:  # a new run can be resumed from its first file on
             write_whole(folder / CHECKPOINT, self.checkpoint, patience=patience)
         if earlier is None:
@@ -52,6 +54,7 @@ class RunFiles(NamedTuple):
 class _Logged(NamedTuple):
     numbers: PerRun
     row: Row  # of arrays
+    info: PerRun | None
 
 
 class RunWriter(Listener):
@@ -64,11 +67,13 @@ class RunWriter(Listener):
         self._logged: list[_Logged] = []
         self._ended: list[tuple[TrainState, Outcome, float]] = []
         self.stopped = np.zeros(0, int)  # their numbers
-        self._saved_iteration, self._rows_are_in_step = state.iterations, False
+        self._saved_iteration, self._rows_are_in_step, self._info_names = state.iterations, False, list[str]()
 
     def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
         with self._plan.phase("log"):
-            self._logged.append(_Logged(state.constants.numbers, Row.of(state, verdict.eval_returns, seconds)))
+            self._logged.append(
+                _Logged(state.constants.numbers, Row.of(state, verdict.eval_returns, seconds), state.info)
+            )
             self.latest = state
             if self._write and seconds >= self._save_at and not verdict.outcome:  # a checkpoint would lose the verdict
                 began = time.perf_counter()
@@ -82,6 +87,9 @@ class RunWriter(Listener):
 
     def save(self, write: Callable[[RunFiles], None]) -> None:
         appends, self._rows_are_in_step = self._rows_are_in_step, False  # unless this save ends
+        seen = {name for each in self._logged if each.info is not None for info in each.info for name in info}
+        if new_names := sorted(seen - {*self._info_names})[: MOST_NAMES - len(self._info_names)]:
+            self._info_names, appends = self._info_names + new_names, False  # the header changes
         for files in self._unsaved(None if appends else self._saved_iteration):
             write(files)
         self._logged, self._ended = [], []
@@ -89,8 +97,10 @@ class RunWriter(Listener):
 
     def _unsaved(self, after_iteration: int | None) -> Iterator[RunFiles]:
         table = np.empty((sum(len(each.numbers) for each in self._logged), 1 + len(Row._fields)))
-        first = 0
-        for numbers, row in self._logged:
+        first, infos = 0, dict[tuple[int, float], dict[str, float]]()
+        for numbers, row, info in self._logged:
+            if info is not None:
+                infos |= {(number, row.iteration): own for number, own in zip(numbers.tolist(), info, strict=True)}
             for column, values in enumerate((numbers, *row)):
                 table[first : first + len(numbers), column] = values
             first += len(numbers)
@@ -104,10 +114,15 @@ class RunWriter(Listener):
                 rows = map(Row._make, table[slice(*table[:, 0].searchsorted([number, number + 1])), 1:].tolist())
                 yield RunFiles(
                     number,
-                    "".join(row.as_line() for row in rows if row.iteration <= state.iterations),
+                    "".join(
+                        row.as_line(*map(infos.get((number, row.iteration), {}).get, self._info_names))
+                        for row in rows
+                        if row.iteration <= state.iterations
+                    ),
                     after_iteration,
                     checkpoint_of(run, own, outcome.stops[run] == Stop.solved),
                     as_json(self._plan.settings | own),
                     Summary.of(self._plan, state, outcome, run, seconds) if outcome.stops[run] else None,
                     str(outcome.failure) if outcome.failure else None,
+                    self._info_names,
                 )

@@ -61,10 +61,10 @@ class Results:
         write_whole(self.run_dir / SUMMARY, as_json(self.summary))
 
     def plot(self) -> None:
-        from fastcem.sweeps.plot import plot_folders  # Matplotlib takes half a second to load
+        from fastcem.sweeps.plot import Axes, plot_folders  # Matplotlib takes half a second to load
 
         if any(run["iterations"] for run in self.runs):
-            plot_folders([self.run_dir], None)
+            plot_folders([self.run_dir], None, Axes())
 
     def __str__(self) -> str:
         def cell(estimate: list[float | None] | None, spell: Any) -> str:

@@ -24,8 +24,9 @@ from fastcem.runs import format_1
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.display import Display, StatusLine, as_speed, count
 from fastcem.runs.folder import CHECKPOINT, CONFIG, SUMMARY, create_folder, lock, record_provenance
+from fastcem.runs.init_from import new_plan
 from fastcem.runs.listener import Listener
-from fastcem.runs.plan import Plan, SavedPreset, make_plan
+from fastcem.runs.plan import Plan, SavedPreset
 from fastcem.runs.resume import changed_settings, refuse_other_folder
 from fastcem.runs.writer import RunFiles, RunWriter
 from fastcem.sweeps.design import Design
@@ -81,8 +82,9 @@ def _saved_preset(design: Design, methods: dict[str, Any] | None, combination: i
         return None
     if methods is None:
         return partial(format_1.preset, design.config_of(combination).preset)
-    saved = methods[str(combination)]
-    return lambda _: Method(**saved | {"hidden": tuple(saved["hidden"])})
+    fields = methods[str(combination)].items()
+    saved: Any = {name: tuple(each) if isinstance(each, list) else each for name, each in fields}
+    return lambda _: Method(**saved)
 
 
 class Sweep(Listener):
@@ -102,8 +104,8 @@ class Sweep(Listener):
             self._leaders.append(leader_of.setdefault(shared, index))
             if self._leaders[-1] == index:
                 config = replace(design.config_of(index), quiet=self._quiet)
-                self._plans[index] = make_plan(
-                    config, env, module, None, _saved_preset(design, methods, index), in_sweep=True
+                self._plans[index] = new_plan(
+                    config, env, module, Ranks(), _saved_preset(design, methods, index), in_sweep=True
                 )
         self._stopwatch, self._done, self._steps = Stopwatch(), 0, 0.0
         self._status: StatusLine | None = None
@@ -119,7 +121,7 @@ class Sweep(Listener):
                 for combination, own_waves in groupby(waves, lambda wave: wave.combination):
                     plan = self._plans[combination]
                     with closing(plan.sampler):
-                        plan.sampler.load_kernels(Display(plan).announce_compilation)
+                        plan.load_kernels(Display(plan).announce_compilation)
                         for wave in own_waves:
                             self._train(wave)
             finally:
@@ -173,7 +175,11 @@ class Sweep(Listener):
                 iterations = saved.iterations if saved else -1
                 alike[self._leaders[number // self._design.seeds], iterations].append((number, saved))
         for (leader, _), runs in alike.items():
-            size = self._ranks.size * (1 if self._makes_modules else _runs_at_once(self._plans[leader]))
+            size = self._ranks.size * (
+                1
+                if self._makes_modules or self._plans[leader].method.trains_alone
+                else _runs_at_once(self._plans[leader])
+            )
             for first in range(0, len(runs), size):
                 own = runs[first : first + size]
                 yield Wave(leader, [number for number, _ in own], [saved for _, saved in own if saved])
@@ -189,7 +195,7 @@ class Sweep(Listener):
         numbers, checkpoints = wave.numbers[ranks.rank :: ranks.size], wave.checkpoints[ranks.rank :: ranks.size]
         if self._makes_modules and numbers:  # its buffers may be random too, so each run has a plan of its own
             config, method = replace(plan.config, seed=self._design.seed_of(numbers[0])), plan.method
-            plan = make_plan(config, self._env, self._module, None, lambda _: method, in_sweep=True)
+            plan = new_plan(config, self._env, self._module, Ranks(), lambda _: method, in_sweep=True)
         try:
             with self._stopwatch:
                 if numbers:

@@ -39,14 +39,16 @@ def measure_speed(
 ) -> Speed:
     """Of at least so many seconds and iterations from a new network, after one to warm up. Nothing is logged."""
     plan = make_plan(config, env, module)
-    plan.sampler.load_kernels(lambda: None)
+    plan.load_kernels(lambda: None)
     with closing(plan.sampler), plan.backend.running(), torch.no_grad():
         first = state = iterate(plan.steps, plan.start())[0]
         began = time.perf_counter()
         while (taken := time.perf_counter() - began) < seconds or state.iterations <= iterations:
             state = iterate(plan.steps, state)[0]
     steps, backend = float((state.progress.env_steps - first.progress.env_steps)[0]), plan.backend
-    return Speed(backend.name, plan.method.episodes, backend.threads, steps / taken, taken / (state.iterations - 1))
+    return Speed(
+        backend.name, int(state.progress.episodes[0]), backend.threads, steps / taken, taken / (state.iterations - 1)
+    )
 
 
 def run_bench(config: Config, seconds: float, env: OwnEnv | None, module: OwnModule | None) -> list[Speed]:

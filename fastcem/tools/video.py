@@ -12,12 +12,13 @@ import gymnasium
 import numpy as np
 from gymnasium import Env
 from PIL import Image
-from torch import nn
 
 from fastcem.config import checked
 from fastcem.envs.lookup import find_spec_of
+from fastcem.envs.masks import find_masks, mask_reader
 from fastcem.envs.task import DEFAULT_TIME_LIMIT
 from fastcem.errors import InputError
+from fastcem.policy.module import OwnModule
 from fastcem.policy.policy import Policy
 from fastcem.runs.checkpoint import Checkpoint
 from fastcem.runs.resume import require_trust
@@ -33,8 +34,9 @@ def film(
     episodes: int,
     seed: int,
     env_id: str | None,
+    env_kwargs: Any,
     make: Callable[[], Env[Any, Any]] | None,
-    module: nn.Module | None,
+    module: OwnModule | None,
     *,
     best: bool,
 ) -> Path:
@@ -42,7 +44,7 @@ def film(
     require_trust(checkpoint, env_id, make, ["video", str(run_dir)])
     if make is not None and not callable(make):
         raise InputError('To be filmed, `env` must be a function that makes one with render_mode="rgb_array".')
-    policy, config = checkpoint.policy(module, best=best), checkpoint.config
+    policy, config = checkpoint.policy(module, best=best), checkpoint.config_with(env_kwargs, make)
     path = output_path(output, checkpoint.folder / "video.gif", ".gif", ".mp4")
     if is_mp4 := path.suffix.lower() == ".mp4":
         require_extra("video", "An MP4", "av")
@@ -71,10 +73,12 @@ def film(
 
 def _frames(env: Env[Any, Any], policy: Policy, seeds: range, time_limit: int) -> Iterator[Any]:
     for seed in seeds:
-        observation, _ = env.reset(seed=seed)
+        observation, info = env.reset(seed=seed)
+        place = find_masks(env, observation, info) if policy.agent.is_masked else None
         yield _picture(env)
         for _ in range(time_limit):
-            observation, _, terminated, truncated, _ = env.step(policy.act(observation))
+            mask = mask_reader(place, env)(observation, info) if place else None
+            observation, _, terminated, truncated, info = env.step(policy.act(observation, mask))
             yield _picture(env)
             if terminated or truncated:
                 break

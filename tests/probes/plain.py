@@ -6,6 +6,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 
 class Echo(gymnasium.Env):
@@ -83,3 +84,6 @@ class Endless(gymnasium.Env):
 
 
 gymnasium.register("Endless-v0", Endless)
+gymnasium.register(
+    "Pole-v0", lambda **options: CartPoleEnv(**options), max_episode_steps=100
+)  # with no dynamics of ours

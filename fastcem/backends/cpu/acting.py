@@ -35,6 +35,7 @@ def _act(
     settings: ActingSettings,
     playing: Array,
     observations: Array,
+    masks: Array,
     given_outputs: Array,
     episodes: Array,
     held: Batch[Array],
@@ -42,10 +43,10 @@ def _act(
 ) -> None:
     """Choose and record the actions of the playing copies. Outputs that are given stand in for the network's.
 
-    `choices` is empty for a Gaussian head. `numbers` is [2, lane] scratch.
+    `numbers` is [2, lane] scratch.
     """
     inputs, columns, parts = scratch.activations[0], observations.shape[1], actions.shape[1]
-    first_logit = 0 if len(choices) == 1 else 1
+    first_logit = 0 if len(choices) == parts == 1 else 1
     for first in range(0, len(playing), LANES):
         copies = playing[first : first + LANES]
         for lane, copy in enumerate(copies):
@@ -59,15 +60,21 @@ def _act(
                 scratch.logits[first_logit + output, lane] = given_outputs[first + lane, output]
         if not given_outputs.size:
             compute_logits(layers, sizes, scratch.activations, scratch.logits, columns, len(layers.head))
+        for lane, copy in enumerate(copies):
+            for choice in range(masks.shape[1]):
+                logit = scratch.logits[first_logit + choice, lane]
+                # Even from broken weights, a legal choice must beat an illegal one.
+                scratch.logits[first_logit + choice, lane] = (
+                    (logit if np.isfinite(logit) else 0) if masks[copy, choice] else -np.inf
+                )
 
         stream = open_stream(as_lanes(settings.seed, np.int64), settings.first_serial + load(numbers, 0, 0))
         draw = Draw(stream, load(numbers, 1, 0), settings.sticky, settings.greedy)
         loss, row = as_lanes(0, np.float32), first_logit
-        if not len(choices):
-            loss = choose_reals(scratch, 0, 1, draw, settings.noise, settings.reach)
         for part, count in enumerate(choices):
-            loss += choose(scratch, part, row, count, draw, False)
+            loss += choose(scratch, part, row, count, draw, masks.size > 0)
             row += count
+        loss += choose_reals(scratch, len(choices), row, draw, settings.noise, settings.reach)
         store(scratch.logits, 0, 0, loss)
 
         for lane, copy in enumerate(copies):
@@ -76,28 +83,42 @@ def _act(
                 action = scratch.actions[part, lane]
                 actions[copy, part] = action if np.isfinite(action) else 0  # so that it stays inside the space
             if held.actions.size:
-                _record(held, held.starts[copy] + held.lengths[copy], observations[copy], scratch, lane)
+                _record(held, held.starts[copy] + held.lengths[copy], observations[copy], masks[copy], scratch, lane)
 
 
 @helper
-def _record(held: Batch[Array], row: int, observation: Array, scratch: Scratch, lane: int) -> None:
+def _record(held: Batch[Array], row: int, observation: Array, mask: Array, scratch: Scratch, lane: int) -> None:
     for column in range(len(observation)):
         held.observations[row, column] = observation[column]
+    for choice in range(len(mask)):
+        held.masks[row, choice] = mask[choice]
     for part in range(held.actions.shape[1]):
         held.actions[row, part] = scratch.actions[part, lane]
     for output in range(held.slopes.shape[1]):
         held.slopes[row, output] = scratch.slopes[1 + output, lane]
 
 
-def _settle(playing: Array, rewards: Array, ended: Array, held: Batch[Array], gamma: float, time_limit: int) -> int:
+def _settle(
+    playing: Array,
+    rewards: Array,
+    terminated: Array,
+    truncated: Array,
+    held: Batch[Array],
+    gamma: float,
+    time_limit: int,
+) -> int:
     """Add up a step. The copies that play on move to the front of `playing`, and their count is returned."""
     count = 0
     for copy in playing:
         held.returns[copy] += rewards[copy]
         held.scores[copy] += rewards[copy] * (1 if gamma == 1 else gamma ** held.lengths[copy])
+        if held.rewards.size:
+            held.rewards[held.starts[copy] + held.lengths[copy], 0] = rewards[copy]
         held.lengths[copy] += 1
+        held.truncated[copy] = not terminated[copy]
         playing[count] = copy
-        count += not ended[copy] and held.lengths[copy] < time_limit and np.isfinite(held.returns[copy])
+        ended = terminated[copy] or truncated[copy] or held.lengths[copy] >= time_limit
+        count += not ended and np.isfinite(held.returns[copy])
     return count
 
 

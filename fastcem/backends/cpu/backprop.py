@@ -127,11 +127,11 @@ def _weight_gradient(sums: Array, inputs: Array, input_count: int, slopes: Array
 
 
 @helper
-def _transpose(layers: Layers, sizes: Array, workspace: Workspace) -> None:
+def transpose(layers: Layers, sizes: Array, workspace: Workspace) -> None:
     for layer in range(1, len(sizes) - 2):
         for row in range(sizes[layer]):
             for unit in range(sizes[layer + 1]):
                 workspace.transposed[layer - 1, unit, row] = layers.hidden[layer, row, unit]
 
 
-GENERAL = Backpropagation(SAMPLES, Workspace.zeros, _transpose, add_gradient)
+GENERAL = Backpropagation(SAMPLES, Workspace.zeros, transpose, add_gradient)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from fastcem.backends.external.player import Job, Player
 from fastcem.backends.external.shipping import pickles_of
 from fastcem.backends.external.worker import Worker
+from fastcem.envs.infos import Figures
 from fastcem.episodes.accumulator import Finished, fill
 from fastcem.episodes.buffer import EpisodeBuffer, Layout
 from fastcem.episodes.interfaces import Collector, Request
@@ -48,6 +49,7 @@ class ExternalCollector(Collector):
 
     def play(self, request: Request, buffer: EpisodeBuffer) -> None:
         runs, episodes = buffer.lengths.shape
+        self.figures = []
         if not runs:
             self._player.load_kernels()
         try:
@@ -55,7 +57,9 @@ class ExternalCollector(Collector):
                 self._start_workers(self._processes - 1)
             for run in range(runs):
                 own = request.of_run(run, "cpu")
-                fill(buffer, run, self._share_out(Job(own, range(episodes), buffer.keeps_steps, buffer.time_limit)))
+                job, figures = Job(own, range(episodes), buffer.keeps_steps, buffer.layout), list[Figures]()
+                fill(buffer, run, _episodes(self._share_out(job), figures))
+                self.figures.append(figures)
             if self.counts_lanes:
                 self.lane_steps += buffer.lengths.sum() + self._player.idle_steps
                 self._player.idle_steps = 0
@@ -75,7 +79,7 @@ class ExternalCollector(Collector):
         while self._workers:
             self._workers.pop().close()
 
-    def _share_out(self, job: Job) -> Iterator[Finished]:
+    def _share_out(self, job: Job) -> Iterator[Finished | Figures]:
         if failed := next((worker for worker in self._workers if worker.failure), None):
             if failed.has_died:
                 raise TrainingError(failed.failure)
@@ -115,3 +119,11 @@ class ExternalCollector(Collector):
         warnings.warn(f"The environment is played in one process, since {cause}", stacklevel=1)
         self._end_workers()
         self._processes = 1
+
+
+def _episodes(results: Iterator[Finished | Figures], figures: list[Figures]) -> Iterator[Finished]:
+    for result in results:
+        if isinstance(result, Finished):
+            yield result
+        else:
+            figures.append(result)

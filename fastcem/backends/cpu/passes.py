@@ -1,0 +1,78 @@
+"""A network's forward and backward passes on any rows and at any weights, for updates on minibatches."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastcem.backends.cpu import backprop
+from fastcem.backends.cpu.forward import compute_logits
+from fastcem.backends.cpu.gradient import Block
+from fastcem.backends.cpu.jit import kernel
+from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
+from fastcem.backends.cpu.vector import LANES, copy
+from fastcem.backends.packing import Packing
+from fastcem.policy.network import Network
+
+
+def _forward(
+    weights: Array, sizes: Array, layers: Layers, activations: Array, logits: Array, rows: Array, outputs: Array
+) -> None:
+    unflatten(weights, sizes, layers)
+    for first in range(0, len(rows), LANES):
+        count = min(LANES, len(rows) - first)
+        for lane in range(count):
+            for column in range(rows.shape[1]):
+                activations[0, column, lane] = rows[first + lane, column]
+        compute_logits(layers, sizes, activations, logits, rows.shape[1], outputs.shape[1])
+        for lane in range(count):
+            for output in range(outputs.shape[1]):
+                outputs[first + lane, output] = logits[1 + output, lane]
+
+
+def _backward(
+    sizes: Array,
+    layers: Layers,
+    sums: Layers,
+    block: Block,
+    workspace: backprop.Workspace,
+    rows: Array,
+    slopes: Array,
+    gradient: Array,
+) -> None:
+    backprop.transpose(layers, sizes, workspace)
+    features, outputs = rows.shape[1], slopes.shape[1]
+    for first in range(0, len(rows), backprop.SAMPLES):
+        count = min(backprop.SAMPLES, len(rows) - first)
+        copy(block.observations, rows[first], count * features)
+        copy(block.slopes, slopes[first], count * outputs)
+        for index in range(count * outputs, block.slopes.size):
+            block.slopes.flat[index] = 0
+        backprop.add_gradient(layers, sums, sizes, block, workspace, count, features, outputs)
+    flatten_gradient(sums, sizes, gradient)
+
+
+# Every size is an argument, so one compilation serves all networks.
+forward, backward = kernel(_forward, ()), kernel(_backward, ())
+
+
+class CpuPasses:
+    def __init__(self, network: Network) -> None:
+        packing, sizes = Packing(network, 0), network.sizes
+        self._network, self._sizes = network, np.array(sizes)
+        self._layers, self._sums = Layers.zeros(packing), Layers.zeros(packing)
+        self._activations = aligned_zeros(len(sizes) - 2, max(sizes[:-2]) + 2 * ROWS, LANES)
+        self._logits = aligned_zeros(1 + sizes[-1], LANES)
+        self._block, self._workspace = Block.zeros(packing, backprop.SAMPLES), backprop.Workspace.zeros(sizes)
+
+    def __call__(self, weights: Tensor, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        inputs, outputs = rows.contiguous().numpy(), np.empty((len(rows), self._network.sizes[-1]), np.float32)
+        forward(weights.numpy(), self._sizes, self._layers, self._activations, self._logits, inputs, outputs)
+
+        def gradient_of(slopes: Tensor) -> Tensor:
+            gradient, memory = np.empty(len(weights), np.float32), (self._sums, self._block, self._workspace)
+            backward(self._sizes, self._layers, *memory, inputs, slopes.contiguous().numpy(), gradient)
+            return torch.from_numpy(gradient)
+
+        return torch.from_numpy(outputs), gradient_of
