@@ -9,8 +9,10 @@ import torch
 
 from fastcem import Config, Trainer
 from fastcem.backends.cpu import maths
+from fastcem.backends.cpu.jit import traced_helper
 from fastcem.backends.cpu.vector import LANES, load, store
 from fastcem.tracing.streams import STICKY
+from fastcem.tracing.symbols import trace
 from fastcem.tracing.xp import cos, exp, floor, log, sin, sqrt
 from tests.support import ROOT, all_pairs, assert_right_gradient, plan_for, play, python
 
@@ -88,6 +90,9 @@ def test_threads_pack_episodes_inside_the_buffer_without_overlap(episodes, limit
     ],
 )
 def test_elementary_functions_match_numpy(function, reference, inputs, tolerances):
+    if inputs.dtype == np.float64:  # those of `xp`, which kernels meet in traces
+        function = traced_helper(trace(function, "real"))
+
     @numba.njit
     def apply(matrix):
         for row in range(len(matrix)):

@@ -64,14 +64,18 @@ divide, floor_divide, remainder = map(_division, (operator.truediv, operator.flo
 
 
 def where(condition: Values, if_true: Values, if_false: Values) -> Values:
-    if is_condition(if_true) and is_condition(if_false):
-        if isinstance(condition, Symbol | Tensor):
-            return (condition & if_true) | (~condition & if_false)
+    if (
+        type(condition) is np.bool_ and type(if_true) is type(if_false) is np.float64
+    ):  # most of a Gymnasium step's calls
         return if_true if condition else if_false
+    of_conditions = is_condition(if_true) and is_condition(if_false)
+    if not isinstance(condition, Symbol | Tensor):
+        chosen = if_true if condition else if_false
+        return chosen if of_conditions else real(chosen)
+    if of_conditions:
+        return (condition & if_true) | (~condition & if_false)
     if isinstance(condition, Symbol):
         return Symbol("real", "xp.where({}, {}, {})", as_condition(condition), as_real(if_true), as_real(if_false))
-    if not isinstance(condition, Tensor):
-        return real(if_true if condition else if_false)
     # Left to itself, torch would round a pair of plain numbers to float32.
     if not isinstance(if_true, Tensor):
         if_true = torch.full_like(condition, if_true, dtype=real_dtype(condition.device))
