@@ -149,8 +149,8 @@ def test_a_full_memory_is_emptied_and_the_search_goes_on(monkeypatch):
     [
         (lambda graphs: 1 / 0, "raised ZeroDivisionError"),
         (lambda graphs: np.where(total(graphs) > 40, np.nan, 0), "is NaN"),
-        (lambda graphs: graphs.sum(), r"shape \(32,\), not shape \(\).*batched=False"),
-        (lambda graphs: graphs.sum(2), r"not shape \(32, 9\)"),
+        (lambda graphs: graphs.sum(), r"shape \(64,\), not shape \(\).*batched=False"),
+        (lambda graphs: graphs.sum(2), r"not shape \(64, 9\)"),
         (lambda graphs: None, "real numbers, not None"),
         (lambda graphs: total(graphs) + 1j, "real numbers"),
         (lambda graphs: ["1"] * len(graphs), "real numbers"),
@@ -169,6 +169,7 @@ def test_a_faulty_score_is_named(score, message):
         ({"space": None}, "Say what to search"),
         ({"space": MultiDiscrete([1, 1])}, "only one member"),
         ({"space": MultiDiscrete([10**12])}, "GB is free"),
+        ({"space": MultiBinary(10**12)}, "GB is free"),
         ({"graph": 5}, "only one space"),
         ({"directed": True}, "go with --graph"),
         ({"space": None, "graph": 1}, "--graph must be"),

@@ -25,9 +25,11 @@ CHECKPOINT = "checkpoint.pt"
 RESULTS = "results.csv"
 BEST = "best.npy"
 TOP = "top.npy"
+TOP_GRAPH6 = "top.g6"
+PICTURE = "best.png"
 LOCK = ".lock"
 EVENTS_PREFIX = "events.out.tfevents"
-_OF_A_RUN = (METRICS, SUMMARY, CHECKPOINT, RESULTS, PROVENANCE, BEST, TOP)
+_OF_A_RUN = (METRICS, SUMMARY, CHECKPOINT, RESULTS, PROVENANCE, BEST, TOP, TOP_GRAPH6, PICTURE)
 
 
 def create_folder(given: Path | str | None, name: str, seed: int, settings: dict[str, Any]) -> Path:

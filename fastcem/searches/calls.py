@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from fastcem.errors import InputError, TrainingError, describe
 
 # Objects in a call of a batched score. Rounding can depend on a batch, so this never follows the number of cores.
-_PART = 32
+_PART = 64
 
 
 def find_score(score: Any) -> Callable[..., Any]:

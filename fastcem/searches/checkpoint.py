@@ -39,7 +39,7 @@ class SearchCheckpoint(NamedTuple):
             "space": as_data(self.finds.space),
             "counts": {name: getattr(state, name) for name in ("iterations", "scored", "enumerated")},
             "arrays": {name: torch.from_numpy(array) for name, array in arrays.items()},
-            "adam": {name: getattr(state.adam, name).cpu().data for name in Adam._fields},
+            "adam": {name: getattr(state.adam, name).cpu() for name in Adam._fields},
             "seconds": self.seconds,
         }
         torch.save(contents, file := io.BytesIO())

@@ -51,7 +51,7 @@ class SearchCollector:
         self.members = encoding.members(REMEMBERED)
         keys = streams.scramble(np.arange(1, cells + 1)), np.zeros(len(sizes) + 1, np.int64)
         self._spelling = _Spelling(sizes, int(sizes.max()), encoding.vertices, self.members, *keys)
-        self._cells = np.zeros((populations * EPISODES, cells), np.int32)
+        self._cells: Array = np.zeros((populations * EPISODES, cells), encoding.symbol_type)
         self.hashes = np.zeros(REMEMBERED + len(self._cells), np.int64)
         self.hashes[: len(hashes)] = hashes
         self._memory = _Memory(self.hashes, np.zeros(0, np.int32), np.zeros(2, np.int64))
@@ -59,7 +59,7 @@ class SearchCollector:
     def collect(self, state: SearchState, sampled: Array, key: int) -> Candidates:
         """`sampled` holds the [network, episode, slot] symbols of the populations that have a network."""
         own, memory, count = state.populations, self._memory_for(state.remembered), len(state.populations.length)
-        symbols = np.zeros((count, ELITES + EPISODES, own.kept.shape[2]), np.int32)
+        symbols = np.zeros((count, ELITES + EPISODES, own.kept.shape[2]), own.kept.dtype)
         symbols[:, :ELITES], symbols[: len(sampled), ELITES:, :-1] = own.kept, sampled
         moves, is_new = np.empty((count, EPISODES), np.int64), np.empty((count, EPISODES), bool)
         kept, chances = (own.kept_scores > -np.inf).sum(1), chances_of_moves(self._encoding, own.tried, own.paid)

@@ -49,7 +49,7 @@ def search(
         max_seconds: Budget in seconds of searching.
         max_scored: Budget in objects. The batch that passes it is finished. (default: 1e7 if no budget is given)
         batched: If false, the score takes one object, and runs in a process on each core. (default: true)
-        populations: How many search side by side, with 32 objects each in a batch. (default: 8)
+        populations: How many search side by side, with 64 objects each in a batch. (default: 8)
         device: Where the networks run: cpu, cuda, cuda:N, mps or auto. (default: cpu)
         threads: Most threads or processes that call the score; a setting of speed. (default: one for each core)
         run_dir: Folder for the finds and the logs. (default: a new one under runs/)

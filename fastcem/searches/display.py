@@ -5,6 +5,7 @@ import sys
 
 from fastcem.config import flag
 from fastcem.runs.display import StatusLine, as_speed, count
+from fastcem.runs.folder import BEST
 from fastcem.searches.finds import Finds
 from fastcem.searches.result import SearchResult
 from fastcem.searches.settings import SearchSettings
@@ -71,7 +72,7 @@ class SearchDisplay:
             checked = ", and did so again when checked" * (reason not in ("interrupted", "failed", "noisy"))
             self.print(f"The best scores {result.score:.10g}{checked}.")
             self.print(f"{'As graph6:' if finds.has_graph6 else 'It is:':<12}{_shortened(finds.best_as_text(), 1000)}")
-            self.print(f"Load it:    numpy.load({f'{folder}/best.npy'!r})")
+            self.print(f"Load it:    numpy.load({f'{folder}/{BEST}'!r})")
         elif result.scored:
             self.print("No object was allowed. A penalty that says how far off an object is would guide the search.")
         if go_on is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastcem.backends.cpu.layers import Array
 from fastcem.errors import InputError
-from fastcem.runs.folder import BEST, TOP
+from fastcem.runs.folder import BEST, PICTURE, TOP, TOP_GRAPH6
 from fastcem.searches.drawing import as_graph6, as_png
 from fastcem.searches.spaces import Graphs
 from fastcem.system.files import write_whole
@@ -60,11 +60,11 @@ class Finds(NamedTuple):
             np.save(file := io.BytesIO(), array)
             _update(folder / name, file.getvalue())
         if self.has_graph6:
-            _update(folder / "top.g6", f"{as_graph6(self.objects, self.space.directed)}\n".encode())
+            _update(folder / TOP_GRAPH6, f"{as_graph6(self.objects, self.space.directed)}\n".encode())
 
     def draw(self, folder: Path) -> None:
         if isinstance(self.space, Graphs):
-            write_whole(folder / "best.png", as_png(self.objects[0], self.space))
+            write_whole(folder / PICTURE, as_png(self.objects[0], self.space))
 
     def unsaved_in(self, folder: Path) -> Array:
         """Objects that a killed search found after the checkpoint that held these finds."""

@@ -1,5 +1,6 @@
 """Opens a search, new or saved, so that bad input fails before any work."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import MultiDiscrete
 
 from fastcem.errors import InputError, TrainingError
 from fastcem.runs.folder import create_folder, holds_search, lock
@@ -25,7 +27,7 @@ from fastcem.system.free_memory import free_bytes
 from fastcem.system.ranks import Ranks
 
 # For each population, with the temporary arrays of an iteration.
-_BYTES_A_VALUE, _BYTES_A_CELL = 500, 600
+_BYTES_A_VALUE, _BYTES_A_CELL = 500, 1000
 
 
 def run_search(score: Any, space: Any, given: dict[str, Any]) -> SearchResult:
@@ -74,14 +76,15 @@ def _lead(function: Callable[..., Any], name: str, space: Any, given: dict[str, 
 def _new(space: Any, given: dict[str, Any], device: torch.device) -> SearchCheckpoint:
     if space is None:
         raise InputError("Say what to search: --graph, --binary or --discrete, or `space` from Python.")
-    settings, encoding = SearchSettings(**given), Encoding.of(space)
-    each = _BYTES_A_VALUE * encoding.sizes.sum(dtype=float) + _BYTES_A_CELL * len(encoding.slots)
+    settings, cells = SearchSettings(**given), math.prod(map(float, space.shape))
+    values = space.nvec.sum(dtype=float) if isinstance(space, MultiDiscrete) else cells * getattr(space, "colors", 2)
+    each = _BYTES_A_VALUE * values + _BYTES_A_CELL * cells
     if (needed := settings.populations * each) > (free := free_bytes(torch.device("cpu"))):
         raise InputError(
             f"This search needs about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
             "Take a smaller space or fewer --populations."
         )
-    state = SearchState.start(encoding, settings.populations, settings.seed, device)
+    state = SearchState.start(Encoding.of(space), settings.populations, settings.seed, device)
     return SearchCheckpoint(settings, state, np.zeros(0, np.int64), Finds.none(space), 0.0)
 
 

@@ -32,7 +32,7 @@ class Scorer:
             if first:
                 pause()
             unit, began = self._part * self._cores.ready * self._ranks.size, time.perf_counter()
-            cut = slice(first, first := first + math.ceil(self._objects_a_round / unit) * unit)
+            cut = slice(first, first + math.ceil(self._objects_a_round / unit) * unit)
             try:
                 self._fill(self._ranks.from_first(objects[cut]), scores[cut])
             finally:
@@ -43,15 +43,19 @@ class Scorer:
                     "The score is NaN. Return minus infinity for an object that is not allowed. It was given:\n"
                     + np.array2string(objects[cut][is_nan.argmax()], separator=",")
                 )
+            first = cut.stop
         return scores
 
     def serve(self) -> Any:
         """Score what the first rank sends, until it sends something else, which is returned."""
-        while isinstance(message := self._ranks.from_first(np.zeros(0)), np.ndarray):
+        while True:
+            message: Any = self._ranks.from_first(None)
+            if not isinstance(message, np.ndarray):
+                return message
             self._fill(message, np.full(len(message), np.nan))
-        return message
 
     def _fill(self, objects: Array, scores: Array) -> None:
+        """Each rank scores its share. The first gets them all, and raises any rank's failure."""
         share, failure = self._ranks.share(len(objects) + self._part - 1, self._part), None
         own = slice(share.start, share.start + share.size)
         try:

@@ -99,6 +99,10 @@ class Encoding:
             raise InputError(f"{space} has only one member, so there is nothing to search.")
         return cls(space, sizes[free], np.where(free, free.cumsum() - 1, free.sum()))
 
+    @property
+    def symbol_type(self) -> type:
+        return np.uint8 if self.sizes.max() <= 256 else np.int32
+
     def members(self, most: int) -> int:
         """How many objects there are, or 0 if more than `most`."""
         count = math.prod(self.sizes[:64].tolist())

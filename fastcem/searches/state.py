@@ -19,7 +19,7 @@ from fastcem.searches.spaces import Encoding
 from fastcem.searches.symmetry import draw_permutation, orbits_of
 from fastcem.system.devices import upload
 
-EPISODES = 32  # of a population in a batch; a whole number of vectors on every CPU
+EPISODES = 64  # of a population in a batch; a whole number of vectors on every CPU
 ELITES = 4  # which are kept, and compete in the next batch
 
 
@@ -56,7 +56,7 @@ class SearchState(NamedTuple):
         populations = Populations(
             slots=np.tile(encoding.slots.astype(np.uint32), (count, 1)),  # unsigned indices need no check of the sign
             length=np.full(count, length),
-            kept=np.zeros((count, ELITES, length + 1), np.int32),
+            kept=np.zeros((count, ELITES, length + 1), encoding.symbol_type),
             kept_scores=np.zeros((count, ELITES)),
             kept_at=np.zeros((count, ELITES), np.int64),
             started_at=np.zeros(count, np.int64),

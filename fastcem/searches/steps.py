@@ -61,10 +61,11 @@ class SearchSteps:
     def select(self, state: SearchState, returns: Array) -> tuple[Tensor, Tensor]:
         """By rank, so that the newer wins a tie and a population drifts along a plateau. Ties with the worst remain."""
         scores = np.fmax(returns, -np.inf)  # in place of NaN
-        order = scores.argsort(stable=True)
-        ranks = order.argsort() * (returns > np.fmin.reduce(returns, 1, keepdims=True))
+        order, ranks = scores.argsort(stable=True), np.empty(returns.shape)
+        ranks[self._each, order] = np.arange(_PLACES)
+        ranks *= returns > np.fmin.reduce(returns, 1, keepdims=True)
         _, elite = select_elites(torch.from_numpy(ranks), *self._percentiles, group_size=_PLACES)
-        return torch.from_numpy(scores[self._each, order][:, -ELITES]), elite
+        return torch.from_numpy(scores[self._each[:, 0], order[:, -ELITES]]), elite
 
     def imitate(self, state: SearchState, episodes: Candidates, elite: Tensor) -> tuple[SearchState, Imitation]:
         """Every population keeps its elites, and those with a network take an Adam step on them."""
