@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import sys
 import threading
 import time
 from pathlib import Path
@@ -286,12 +287,13 @@ def test_threads_do_not_change_a_search_whose_rounding_follows_the_batch(spreadi
 
 def test_processes_do_not_change_a_search_and_none_outlives_it(spreading):
     def score(row):
-        Path(f"{os.getpid()}.pid").touch()
+        Path(f"{os.getpid()}.pid").write_text(str("torch" in sys.modules))
         return int(row @ np.arange(20) % 101)
 
     assert_same(*(search(score, MultiBinary(20), batched=False, max_scored=1000, threads=count) for count in (1, 3)))
     workers = {int(path.stem) for path in Path().glob("*.pid")} - {os.getpid()}
     assert len(workers) == 2 and not any(map(psutil.pid_exists, workers))
+    assert {Path(f"{worker}.pid").read_text() for worker in workers} == {"False"}  # so they start sooner
 
 
 @pytest.mark.parametrize(

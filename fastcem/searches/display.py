@@ -38,7 +38,7 @@ class SearchDisplay:
 
     def show(self, finds: Finds, scored: int, seconds: float) -> None:
         if self._status and scored and self._status.is_due(seconds):
-            best = _shortened(finds.best_as_text(), 72) if len(finds.scores) else "none is allowed"
+            best = _shortened(finds.best_as_text(), 40) if len(finds.scores) else "none is allowed"
             speed = as_speed(scored / seconds)
             self._status.show(
                 f"{seconds:6.1f} s {scored:>11,} scored {speed:>6}/s  best {finds.best_score:.6g}  {best}", seconds
