@@ -14,6 +14,7 @@ import psutil
 import pytest
 import torch
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from examples import conjectures, constructions
 from fastcem import InputError, TrainingError
@@ -122,7 +123,9 @@ def test_only_members_are_scored_each_once_and_the_best_are_saved(space):
     assert np.array_equal(again, result.best) and np.array_equal(np.load(result.run_dir / "best.npy"), again)
     assert np.array_equal(np.load(result.run_dir / "top.npy"), result.top)
     assert (result.run_dir / "best.png").exists() == isinstance(space, Graphs)
-    assert read_metrics(result.run_dir)[-1]["env_steps"] == str(result.scored)
+    last, curves = read_metrics(result.run_dir)[-1], EventAccumulator(str(result.run_dir)).Reload()
+    assert (int(last["env_steps"]), float(last["eval_return"])) == (result.scored, result.top_scores[0])
+    assert [each.step for each in curves.Scalars("eval_return")] == list(range(1, result.iterations + 1))
 
 
 @pytest.mark.parametrize(

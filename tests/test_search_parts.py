@@ -73,7 +73,7 @@ def test_the_newer_wins_a_tie_but_a_tie_with_the_worst_is_never_elite():
     returns[1, [0, 1, 8, 9]] = np.nan, np.nan, 2, 2
     returns[2, :3] = np.nan
     returns[3, :-1] = -np.inf
-    elites = [np.flatnonzero(row).tolist() for row in steps.select(state, returns)[1].numpy()]
+    elites = [np.flatnonzero(row).tolist() for row in steps.select(state, torch.from_numpy(returns))[1].numpy()]
     assert elites == [[1, 9, 20, 30], [8, 9], [], [ELITES + EPISODES - 1]]
 
 

@@ -3,7 +3,7 @@
 import math
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numba.core import event
@@ -16,7 +16,7 @@ from fastcem.searches.checkpoint import SearchCheckpoint
 from fastcem.searches.display import SearchDisplay
 from fastcem.searches.record import SearchRecord
 from fastcem.searches.result import SearchResult
-from fastcem.searches.scorer import Scorer
+from fastcem.searches.scorer import BatchScorer
 from fastcem.searches.spaces import Encoding
 from fastcem.searches.steps import SearchSteps
 from fastcem.system.files import write_whole
@@ -26,7 +26,7 @@ from fastcem.trainer import iterate
 
 class Search:
     def __init__(
-        self, start: SearchCheckpoint, folder: Path, config: dict[str, Any], scorer: Scorer, display: SearchDisplay
+        self, start: SearchCheckpoint, folder: Path, config: dict[str, Any], scorer: BatchScorer, display: SearchDisplay
     ) -> None:
         self._settings, self._folder, self._scorer, self._display = start.settings, folder, scorer, display
         self._stopwatch, encoding = Stopwatch(start.seconds), Encoding.of(start.finds.space)
@@ -46,9 +46,8 @@ class Search:
                 if len(record.finds.scores):
                     score = float(self._score_aside(record.finds.objects[:1])[0])
             except BaseException as error:
-                self._finish(
-                    "interrupted" if isinstance(error, KeyboardInterrupt) else "failed", record.finds.best_score
-                )
+                reason = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+                self._finish(reason, record.finds.best_score)
                 raise
             holds = _agree(score, record.finds.best_score) and (reason != "target" or score >= self._settings.target)
             return self._finish(reason if holds else "noisy", score)
@@ -65,7 +64,7 @@ class Search:
             self._step()
 
     def _step(self) -> None:
-        state: Any = iterate(cast(Any, self._steps), cast(Any, self._record.state))[0]
+        state = iterate(self._steps, self._record.state)[0]
         self._unlogged = 0
         self._record.on_iteration(state, self._stopwatch.seconds)
         self._show()

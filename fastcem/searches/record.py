@@ -3,11 +3,9 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from fastcem.backends.cpu.layers import Array
-from fastcem.method.state import TrainState
-from fastcem.method.stopping import Verdict
 from fastcem.runs.curves import Curves
 from fastcem.runs.folder import SUMMARY, record_provenance
 from fastcem.runs.metrics import Row
@@ -19,6 +17,11 @@ from fastcem.system.files import as_json
 _SEARCHING_PER_SAVING = 50
 
 
+class _CurvesOfRows(Curves):
+    def add(self, row: Row) -> None:
+        self._waiting.append((row, time.time(), {}))
+
+
 class SearchRecord:
     def __init__(self, folder: Path, config: dict[str, Any], start: SearchCheckpoint, hashes: Array) -> None:
         """`hashes` is the collector's own array."""
@@ -26,7 +29,7 @@ class SearchRecord:
         self.state, self.finds, self._drawn_score = start.state, start.finds, -float("inf")
         self._rows: list[Row] = []
         self._saved_iteration, self._rows_are_in_step, self._save_at = start.state.iterations, False, start.seconds + 1
-        self._curves = Curves(folder, start.state.iterations)
+        self._curves = _CurvesOfRows(folder, start.state.iterations)
         record_provenance(folder)
         (folder / SUMMARY).unlink(missing_ok=True)
 
@@ -48,22 +51,19 @@ class SearchRecord:
             self._save_at = seconds + max(1, _SEARCHING_PER_SAVING * (time.perf_counter() - began))
 
     def _log(self, seconds: float) -> None:
-        state, best = cast(TrainState, self.state), self.finds.best_score  # a row needs only the progress
-        self._rows.append(Row.of(state, best, seconds))
-        self._curves.on_iteration(state, Verdict(0, best), seconds)
+        if self.state.row:
+            self._rows.append(row := self.state.row._replace(eval_return=self.finds.best_score, seconds=seconds))
+            self._curves.add(row)
 
     def save(self, seconds: float, patience: float = 60) -> None:
         state, finds = self.state, self.finds
         if state.iterations > (self._rows[-1].iteration if self._rows else self._saved_iteration):
             self._log(seconds)
-        checkpoint = SearchCheckpoint(
-            self._settings, state, self._hashes[: state.remembered], finds, seconds
-        ).as_bytes()
+        checkpoint = SearchCheckpoint(self._settings, state, self._hashes[: state.remembered], finds, seconds)
         appends, self._rows_are_in_step = self._rows_are_in_step, False  # unless this save ends
-        rows, after = "".join(row.alone().as_line() for row in self._rows), None if appends else self._saved_iteration
-        RunFiles(0, rows, after, checkpoint, self._config, None, None).write(
-            self._folder, durable=True, patience=patience
-        )
+        rows, after = "".join(row.as_line() for row in self._rows), None if appends else self._saved_iteration
+        files = RunFiles(0, rows, after, checkpoint.as_bytes(), self._config, summary=None, failure=None)
+        files.write(self._folder, durable=True, patience=patience)
         self._rows, self._saved_iteration, self._rows_are_in_step = [], state.iterations, True
         self._curves.flush()
         if len(finds.scores):

@@ -18,7 +18,7 @@ from fastcem.searches.display import SearchDisplay
 from fastcem.searches.finds import Finds
 from fastcem.searches.loop import Search
 from fastcem.searches.result import SearchResult
-from fastcem.searches.scorer import Scorer
+from fastcem.searches.scorer import BatchScorer
 from fastcem.searches.settings import SearchSettings
 from fastcem.searches.spaces import Encoding, as_data
 from fastcem.searches.state import SearchState
@@ -48,7 +48,7 @@ def _serve(function: Callable[..., Any], threads: int | None, ranks: Ranks) -> S
     """The first rank sends the settings, the batches and the result, or at any point an error."""
     message: Any = ranks.from_first(None)
     if isinstance(message, SearchSettings):
-        with closing(Scorer(ScoreFunction(function, message.batched), threads, ranks)) as scorer:
+        with closing(BatchScorer(ScoreFunction(function, message.batched), threads, ranks)) as scorer:
             message = scorer.serve()
     if not isinstance(message, SearchResult):
         raise message
@@ -64,7 +64,7 @@ def _lead(function: Callable[..., Any], name: str, space: Any, given: dict[str, 
         if not (folder := settings.resume):
             folder = create_folder(settings.run_dir, name.rpartition(":")[2][:60], settings.seed, config)
             cleanup.callback(lock(folder).release)
-        scorer = Scorer(ScoreFunction(function, settings.batched), settings.threads, ranks)
+        scorer = BatchScorer(ScoreFunction(function, settings.batched), settings.threads, ranks)
         display = SearchDisplay(settings, name)
         search = Search(start, folder, config, cleanup.enter_context(closing(scorer)), display)
         if note or device.type != "cpu":

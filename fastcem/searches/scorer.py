@@ -17,7 +17,7 @@ from fastcem.system.ranks import Ranks
 _SECONDS_A_ROUND = 0.2
 
 
-class Scorer:
+class BatchScorer:
     def __init__(self, score: ScoreFunction, threads: int | None, ranks: Ranks) -> None:
         self.threads, self._part, self._ranks = threads or torch.get_num_threads(), score.part, ranks
         self._cores, self._objects_a_round = Cores(score, self.threads), 1.0

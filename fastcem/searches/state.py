@@ -12,7 +12,7 @@ import torch
 
 from fastcem.backends.cpu.layers import Array
 from fastcem.method.adam import Adam
-from fastcem.method.progress import Progress
+from fastcem.runs.metrics import Row
 from fastcem.searches.moves import NO_MOVE
 from fastcem.searches.network import HIDDEN, first_rows, initial_weights
 from fastcem.searches.spaces import Encoding
@@ -48,7 +48,7 @@ class SearchState(NamedTuple):
     scored: int = 0
     remembered: int = 0  # hashes of scored objects
     enumerated: int = 0  # members of a small space that have been tried in order
-    progress: Progress = Progress.start(1)  # for the logs, with all populations as one run
+    row: Row | None = None  # of the latest batch, with all populations as one run
 
     @classmethod
     def start(cls, encoding: Encoding, count: int, seed: int, device: torch.device) -> "SearchState":

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fastcem.backends.cpu.layers import Array
 from fastcem.method.elites import Percentiles, select_elites
+from fastcem.runs.metrics import Row
 from fastcem.searches.collector import REMEMBERED, Candidates, SearchCollector
 from fastcem.searches.moves import NO_MOVE
 from fastcem.searches.network import KernelNetworks
@@ -50,20 +51,20 @@ class SearchSteps:
         sampled = self._networks.sample(state.adam.weights, chances)
         return self.collector.collect(state, sampled, int(random.integers(2**63)))
 
-    def returns_of(self, state: SearchState, episodes: Candidates) -> Array:
+    def returns_of(self, state: SearchState, episodes: Candidates) -> Tensor:
         """[population, place]. An old elite retires but stays a duplicate, so its population must leave that peak."""
         own, returns = state.populations, episodes.returns
         lifetime = np.maximum(_LIFETIME * self._sweeps[own.length], 2)[:, None]
         returns[:, :ELITES] = np.where(state.iterations - own.kept_at < lifetime, own.kept_scores, np.nan)
         returns[:, ELITES:][episodes.is_new] = self._score(episodes.objects)
-        return returns
+        return torch.from_numpy(returns)
 
-    def select(self, state: SearchState, returns: Array) -> tuple[Tensor, Tensor]:
+    def select(self, state: SearchState, returns: Tensor) -> tuple[Tensor, Tensor]:
         """By rank, so that the newer wins a tie and a population drifts along a plateau. Ties with the worst remain."""
-        scores = np.fmax(returns, -np.inf)  # in place of NaN
-        order, ranks = scores.argsort(stable=True), np.empty(returns.shape)
+        scores = np.fmax(given := returns.numpy(), -np.inf)  # in place of NaN
+        order, ranks = scores.argsort(stable=True), np.empty(given.shape)
         ranks[self._each, order] = np.arange(_PLACES)
-        ranks *= returns > np.fmin.reduce(returns, 1, keepdims=True)
+        ranks *= given > np.fmin.reduce(given, 1, keepdims=True)
         _, elite = select_elites(torch.from_numpy(ranks), *self._percentiles, group_size=_PLACES)
         return torch.from_numpy(scores[self._each[:, 0], order[:, -ELITES]]), elite
 
@@ -102,22 +103,17 @@ class SearchSteps:
     def log(self, state: SearchState, episodes: Candidates, bound: Tensor, loss: Imitation) -> SearchState:
         """Count the batch, and restart the populations that have stalled."""
         own, new, scores = state.populations, len(episodes.objects), episodes.returns[:, ELITES:]
-        allowed, highest_bound = scores[np.isfinite(scores)], float(bound.numpy().max())
-        progress = state.progress._replace(
-            env_steps=state.scored + new,
-            elites=loss.elites,
-            loss=loss.loss,
-            reward_mean=float((allowed / len(allowed)).sum()) if len(allowed) else np.nan,
-            reward_bound=highest_bound,
-        )
+        allowed, iterations, scored = scores[np.isfinite(scores)], state.iterations + 1, state.scored + new
+        mean = float((allowed / len(allowed)).sum()) if len(allowed) else np.nan  # a plain sum could overflow
+        row = Row(iterations, scored, loss.loss, mean, float(bound.numpy().max()), loss.elites, np.nan, 0.0)
         # A long climb earns a long wait.
         patience = np.maximum(_PATIENCE * self._sweeps[own.length], own.peak_at - own.started_at + 2)
         stalled = (state.iterations - own.peak_at > patience) | ~episodes.is_new.any(1)
         state = state._replace(
-            iterations=state.iterations + 1,
-            scored=state.scored + new,
+            iterations=iterations,
+            scored=scored,
             remembered=state.remembered + new if state.remembered + new <= REMEMBERED else 0,
             enumerated=episodes.enumerated,
-            progress=progress,
+            row=row,
         )
         return state.restarted(stalled, self._encoding, self._seed) if stalled.any() else state
