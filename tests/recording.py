@@ -1,22 +1,13 @@
 """Checks of masks, rewards and noise, for every collector of compiled dynamics."""
 
-from dataclasses import replace
-from unittest.mock import patch
-
 import pytest
 import torch
 from torch.distributions import Categorical
 
 import tests.probes.gates  # noqa: F401 (registers them)
-from fastcem.envs.lookup import find_task
 from fastcem.episodes.buffer import Batch, EpisodeBuffer
 from fastcem.episodes.interfaces import Request
 from tests.support import as_module, constant_policy, flat, plan_for
-
-
-def masked_plan(**settings):
-    with patch("fastcem.runs.plan.find_task", lambda *given: replace(find_task(*given), is_masked=True)):
-        return plan_for(**settings)
 
 
 def play_with_rewards(plan, weights, episodes, **options):
@@ -36,7 +27,7 @@ def masked_outputs(agent, module, buffer, rows):
 
 
 def assert_masks_hold(env_id, episodes, **settings):
-    plan = masked_plan(env_id=env_id, **settings)
+    plan = plan_for(env_id=env_id, **settings)
     agent = plan.agent
     usual = agent.model.initial_weights(torch.tensor([1])) / 2
     lopsided = constant_policy(plan, [1e4 * (-1) ** choice for choice in range(agent.head.outputs)])

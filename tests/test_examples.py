@@ -12,7 +12,7 @@ import fastcem
 from examples.plain_envs import Boat, Snake
 from fastcem import InputError
 from fastcem.backends.cuda.limits import why_unfit
-from tests.support import train
+from tests.support import plan_for, train
 
 
 def place(cell):
@@ -76,3 +76,9 @@ def test_video_says_what_dynamics_need_to_be_drawn():
         InputError, match=r"^These dynamics cannot be drawn. Give fastcem.register a `render` function.$"
     ):
         fastcem.video(train(env_id="Ladder-v0", backend="torch", max_iterations=1, quiet=True).run_dir)
+
+
+def test_parameters_reach_the_compiled_dynamics_and_void_the_target():
+    stock, changed = (plan_for(env_id="Boat-v0", env_kwargs={"current": current}) for current in (0.2, 0.4))
+    assert (stock.backend.name, stock.target, stock.task.played_by.options) == ("fused", 6, {})
+    assert (changed.backend.name, changed.target, changed.task.played_by.options) == ("fused", None, {"current": 0.4})

@@ -1,8 +1,6 @@
 """What users' dynamics may be written with, against Python's own results."""
 
 import math
-from dataclasses import replace
-from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -12,7 +10,6 @@ from gymnasium.spaces import Box, Discrete
 
 import fastcem
 from fastcem import InputError, xp
-from fastcem.envs.lookup import find_task
 from fastcem.tracing.streams import interpreted
 from fastcem.tracing.symbols import trace
 from tests.probes.kit import PRIMES, in_python
@@ -22,9 +19,7 @@ from tests.support import plan_for
 
 def assert_the_kit_gives_pythons_results(tolerance, **settings):
     options = {"top": 7, "scale": 2.5, "ends": True, "table": [4, 0.5, -1]}
-    dynamics = gymnasium.spec("Kit-v0").entry_point.with_options(options)
-    with patch("fastcem.runs.plan.find_task", lambda *given: replace(find_task(*given), played_by=dynamics)):
-        plan = plan_for(env_id="Kit-v0", hidden=[4], **settings)
+    plan = plan_for(env_id="Kit-v0", env_kwargs=options, hidden=[4], **settings)
     *_, buffer = play_with_rewards(plan, torch.zeros(1, plan.agent.model.weight_count), 128)
     episodes = [[each.tolist() for each in buffer.pairs(0, [episode])] for episode in range(128)]
     for (observations, actions), total in zip(episodes, buffer.returns[0], strict=True):
