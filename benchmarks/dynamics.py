@@ -45,7 +45,7 @@ fastcem.register(
 
 def load_kernels(env_id: str) -> float:
     began = time.process_time()
-    make_plan(fastcem.Config(env_id=env_id, threads=1)).sampler.load_kernels(lambda: None)
+    make_plan(fastcem.Config(env_id=env_id, threads=1)).sampler.load_kernels()
     return time.process_time() - began
 
 

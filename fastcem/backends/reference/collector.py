@@ -10,7 +10,7 @@ from fastcem.episodes.accumulator import EpisodeAccumulator, Finished, Played, f
 from fastcem.episodes.buffer import EpisodeBuffer, Layout
 from fastcem.episodes.interfaces import Collector, Request
 from fastcem.policy.agent import Agent
-from fastcem.policy.heads import masked
+from fastcem.policy.heads import Composite, masked
 from fastcem.tracing import xp
 from fastcem.tracing.streams import Stream, interpreted, open_stream
 from fastcem.tracing.xp import State
@@ -23,7 +23,8 @@ _INDEX_BYTES = 24  # a step, while episodes are emitted
 class TorchCollector(Collector):
     def __init__(self, dynamics: Dynamics, agent: Agent, time_limit: int, device: torch.device, num_envs: int) -> None:
         self.layout = Layout.of(agent, time_limit)
-        self._agent, self._num_envs = agent, num_envs
+        assert not isinstance(agent.head, Composite), "dynamics have no such actions"
+        self._agent, self._head, self._num_envs = agent, agent.head, num_envs
         self._reset, self._observe, self._step, self._mask = map(interpreted, dynamics.sources)
         self._tables = [
             torch.tensor(table, dtype=xp.real_dtype(device), device=device) for table in dynamics.all_tables
@@ -72,7 +73,7 @@ class TorchCollector(Collector):
         copies: Tensor,
     ) -> tuple[State, Tensor]:
         """Take a few steps without waiting for the device. Also says whose episodes have ended."""
-        head, time_limit, episodes = self._agent.head, accumulator.time_limit, accumulator.episodes[copies]
+        head, time_limit, episodes = self._head, accumulator.time_limit, accumulator.episodes[copies]
         ahead = torch.arange(min(_STEPS_BETWEEN_LOOKS, time_limit), device=copies.device)
         numbers = accumulator.held.lengths[copies] + ahead[:, None]  # [step, copy]
         self.lane_steps += numbers.numel()
@@ -97,7 +98,7 @@ class TorchCollector(Collector):
         return state, accumulator.add(copies, played, request.gamma)
 
     def _choose(self, outputs: Tensor, mask: Tensor, randomness: Tensor | None) -> Tensor:
-        head, outputs = self._agent.head, masked(outputs, mask)
+        head, outputs = self._head, masked(outputs, mask)
         if randomness is None:
             return head.best(outputs)
         action = head.sample(outputs, randomness)
