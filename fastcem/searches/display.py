@@ -34,7 +34,7 @@ class SearchDisplay:
         self._status = None if settings.quiet else StatusLine()
 
     def announce_compilation(self) -> None:
-        self.print("Compiling. It takes a few seconds, which are not counted.")
+        self.print("Compiling kernels for this CPU. It takes a few seconds, and later searches skip it.")
 
     def show(self, finds: Finds, scored: int, seconds: float) -> None:
         if self._status and scored and self._status.is_due(seconds):

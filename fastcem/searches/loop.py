@@ -40,6 +40,8 @@ class Search:
         with closing(self._record) as record:
             try:
                 record.save(self._stopwatch.seconds)
+                with announcing_compilation(self._display.announce_compilation):
+                    self._steps.load_kernels(record.state)
                 with self._stopwatch, suppress(_OutOfTime):
                     self._iterate()
                 reason, score = self._stop_reason() or "max_seconds", record.finds.best_score
@@ -53,11 +55,7 @@ class Search:
             return self._finish(reason if holds else "noisy", score)
 
     def _iterate(self) -> None:
-        # The first iteration loads or compiles the kernels, and perhaps the score.
-        with (
-            announcing_compilation(self._display.announce_compilation),
-            event.install_listener("numba:compiler_lock", _Pause(self._stopwatch)),
-        ):
+        with event.install_listener("numba:compiler_lock", _Pause(self._stopwatch)):  # the score may compile
             if not self._stop_reason():
                 self._step()
         while not self._stop_reason():

@@ -45,6 +45,11 @@ class SearchSteps:
         self._sweeps = np.cumsum([0, *(sizes - 1)]) / EPISODES  # by the number of slots in use
         self._each = np.arange(count)[:, None]
 
+    def load_kernels(self, state: SearchState) -> None:
+        """By a batch that is never scored, and so is forgotten."""
+        episodes = self.play(state)
+        self.imitate(state, episodes, torch.zeros(episodes.returns.shape, dtype=torch.bool))
+
     def play(self, state: SearchState) -> Candidates:
         random = np.random.default_rng([0, state.iterations, self._seed])
         chances = random.random((state.networks, len(self._encoding.sizes), EPISODES), np.float32)
