@@ -41,7 +41,7 @@ class Peer:
     def measure(self, seed: int) -> Result:
         module, tuning = ("jax_peer", [self.chunk, self.unroll]) if self.kind.startswith("jax") else ("torch_peers", [])
         arguments = [f"benchmarks.peers.{module}", self.kind, *map(str, [self.episodes, seed, *tuning])]
-        output, seconds = _run(arguments, {"JAX_PLATFORMS": self.device})
+        output, seconds = run_module(arguments, {"JAX_PLATFORMS": self.device})
         return Result(**json.loads(output.splitlines()[-1]), command_seconds=seconds)
 
 
@@ -64,7 +64,7 @@ class Fastcem:
                 variables |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
             launcher = f"torch.distributed.run --nproc-per-node {self.ranks} -m".split() * (self.ranks > 1)
             flags = [*self.flags.split(), f"--seed={seed}", f"--run-dir={folder}"]
-            _, seconds = _run([*launcher, "fastcem", self.command, *flags], variables)
+            _, seconds = run_module([*launcher, "fastcem", self.command, *flags], variables)
             summary = json.loads(Path(folder, "summary.json").read_bytes())
         solved = summary["solved"] == summary.get("runs", True)
         return Result(solved, summary["env_steps"], summary["train_seconds"], seconds)
@@ -74,7 +74,7 @@ class Case(Protocol):
     def measure(self, seed: int) -> Result: ...
 
 
-def _run(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:
+def run_module(arguments: list[str], variables: dict[str, str]) -> tuple[str, float]:
     start = time.perf_counter()
     command = [sys.executable, "-m", *arguments]
     process = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from fastcem.tracing.streams import normal, uniform
     from fastcem.trainer import Trainer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Config",
     "InputError",
