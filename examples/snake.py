@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 import fastcem
-from fastcem import xp
-from fastcem.tracing.streams import integer
+from fastcem import integer, xp
 
 SIDE = 10
 CELLS = SIDE * SIDE

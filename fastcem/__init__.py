@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fastcem.runs.callback import Report
     from fastcem.runs.checkpoint import load_policy
     from fastcem.runs.summary import Summary
-    from fastcem.tracing.streams import normal, uniform
+    from fastcem.tracing.streams import integer, normal, uniform
     from fastcem.trainer import Trainer
 
 __version__ = "0.2.0"
@@ -28,6 +28,7 @@ __all__ = [
     "bench",
     "evaluate",
     "export",
+    "integer",
     "list_envs",
     "load_policy",
     "normal",
@@ -44,6 +45,7 @@ _LAZY = {
     "Report": "fastcem.runs.callback",
     "Summary": "fastcem.runs.summary",
     "Trainer": "fastcem.trainer",
+    "integer": "fastcem.tracing.streams",
     "load_policy": "fastcem.runs.checkpoint",
     "normal": "fastcem.tracing.streams",
     "register": "fastcem.envs.custom",

@@ -6,8 +6,7 @@ import numpy as np
 from gymnasium.spaces import Box, MultiDiscrete
 
 import fastcem
-from fastcem import uniform, xp
-from fastcem.tracing.streams import integer
+from fastcem import integer, uniform, xp
 
 PRIMES, MAZE, OPEN = [2, 3, 5, 7, 11], np.arange(15).reshape(5, 3) ** 2, (True, False, False, True, True)
 WAVES = 40  # enough for the CPU kernel to call `sin` in place of inlining it
