@@ -120,7 +120,7 @@ class Trainer:
         """Run one iteration and return its episodes. It writes no files, and ignores target and budget."""
         plan = self.plan
         if not self._kernels_are_loaded:
-            plan.load_kernels(Display(plan).announce_compilation)
+            Display(plan).load_kernels()
             self._kernels_are_loaded = True
         with plan.backend.running(), self._stopwatch:
             self.state, episodes, elite = iterate(plan.steps, self.state)

@@ -13,7 +13,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-*OWN_EXAMPLES, OWN_DYNAMICS = blocks("docs/environments.md", "python")
+OWN_EXAMPLES, OWN_DYNAMICS = blocks("docs/environments.md", "python"), blocks("docs/dynamics.md", "python")[0]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fastcem.backends.choice import Backend
 from fastcem.backends.memory import require_room
+from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.infos import means_of
 from fastcem.envs.task import Task
 from fastcem.episodes.buffer import EpisodeBuffer
@@ -136,6 +137,8 @@ class Sampler:
         fault = "observation or reward"
         if self.backend.agent.features.indexed:
             fault = "reward, or a state outside its space"
+        if self.backend.agent.is_masked and isinstance(self.task.played_by, Dynamics):
+            fault += ", or a mask with no legal action,"
         raise RunsFailed(
             f"{self.task.name} gave a non-finite {fault} {place}.", state.constants.numbers[~finite].tolist()
         )

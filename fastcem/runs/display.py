@@ -2,10 +2,13 @@
 
 import math
 import sys
+import threading
+import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TextIO
 
 from fastcem.config import flag
+from fastcem.envs.dynamics import Dynamics
 from fastcem.method.state import TrainState
 from fastcem.method.stopping import Verdict
 from fastcem.runs import advice
@@ -54,6 +57,7 @@ class Display(Listener):
         self._plan, self._quiet = plan, plan.config.quiet or plan.ranks.rank > 0
         self._as_tutorial = plan.config.preset == "tutorial"
         self._status: StatusLine | None = None
+        self._compiling_since: float | None = None
         self._restarts: float | None = None
 
     def introduce(self, iterations: int = 0) -> None:
@@ -96,8 +100,28 @@ class Display(Listener):
             self._print(f"Going on after iteration {iterations:,}.")
 
     def announce_compilation(self, stream: TextIO | None = None) -> None:
-        kind = "CPU" if self._plan.backend.device.type == "cpu" else "GPU, unless they are cached"
-        self._print(f"Compiling kernels for this {kind}. It takes a few seconds, and later runs skip it.", stream)
+        on_cpu, played_by = self._plan.backend.device.type == "cpu", self._plan.task.played_by
+        size = played_by.size if isinstance(played_by, Dynamics) else 0
+        # By the size of the dynamics, as measured on a desktop core.
+        wait = f"about {7 + size // 1000 if on_cpu else 2 + size // 200} seconds" if size > 1000 else "a few seconds"
+        kind = "CPU" if on_cpu else "GPU, unless they are cached"
+        self._print(f"Compiling kernels for this {kind}. It takes {wait}, and later runs skip it.", stream)
+        self._compiling_since = time.perf_counter() if size > 1000 else None
+
+    def load_kernels(self) -> None:
+        """A long compilation shows the seconds as they pass."""
+        done, self._compiling_since = threading.Event(), None
+
+        def count_seconds() -> None:
+            while not done.wait(3):
+                if self._compiling_since:
+                    self._print(f"  compiling, {time.perf_counter() - self._compiling_since:.0f} s so far")
+
+        threading.Thread(target=count_seconds, daemon=True).start()
+        try:
+            self._plan.load_kernels(self.announce_compilation)
+        finally:
+            done.set()
 
     def open(self) -> None:
         if not (self._quiet or self._as_tutorial):

@@ -35,7 +35,7 @@ class RunRecord(Listener):
         with ExitStack() as cleanup:
             self._folder = plan.ranks.from_first(self._take_folder(cleanup) if self._writes else Path())
             self._display.introduce(self._first.iterations)
-            plan.load_kernels(self._display.announce_compilation)
+            self._display.load_kernels()
             self.writer.save(self._write)
             if self._writes:
                 record_provenance(self._folder)

@@ -121,7 +121,7 @@ class Sweep(Listener):
                 for combination, own_waves in groupby(waves, lambda wave: wave.combination):
                     plan = self._plans[combination]
                     with closing(plan.sampler):
-                        plan.load_kernels(Display(plan).announce_compilation)
+                        Display(plan).load_kernels()
                         for wave in own_waves:
                             self._train(wave)
             finally:
