@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from fastcem.commands import bench, evaluate, export, list_envs, plot, sweep, video
+from fastcem.commands import bench, evaluate, export, list_envs, plot, search, sweep, video
 from fastcem.config import Config
 from fastcem.errors import InputError, TrainingError
 
@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from fastcem.runs.callback import Report
     from fastcem.runs.checkpoint import load_policy
     from fastcem.runs.summary import Summary
+    from fastcem.searches.spaces import Graphs
     from fastcem.tracing.streams import integer, normal, uniform
     from fastcem.trainer import Trainer
 
 __version__ = "0.2.0"
 __all__ = [
     "Config",
+    "Graphs",
     "InputError",
     "Policy",
     "Report",
@@ -34,6 +36,7 @@ __all__ = [
     "normal",
     "plot",
     "register",
+    "search",
     "sweep",
     "uniform",
     "video",
@@ -41,6 +44,7 @@ __all__ = [
 
 # These need torch, which takes a second to import, so they load on first use.
 _LAZY = {
+    "Graphs": "fastcem.searches.spaces",
     "Policy": "fastcem.policy.policy",
     "Report": "fastcem.runs.callback",
     "Summary": "fastcem.runs.summary",

@@ -8,6 +8,7 @@ from tyro.conf import Positional, Suppress, arg
 
 from fastcem.checks import one_of, whole
 from fastcem.config import BackendName, Config, IfGiven, checked
+from fastcem.searches.command import search as search
 from fastcem.system.notebook import shown
 
 if TYPE_CHECKING:

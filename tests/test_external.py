@@ -77,7 +77,7 @@ def test_a_vector_environment_and_the_gradient_kernel_take_each_kind_of_head(obs
     [
         (Sequence(Discrete(2)), Discrete(2), "TransformObservation"),
         (Graph(Discrete(2), None), Discrete(2), "TransformObservation"),
-        (Discrete(2), Dict(a=Discrete(2)), "TransformAction"),
+        (Discrete(2), Dict(a=Text(2)), "TransformAction"),
     ],
 )
 def test_an_unsupported_space_names_the_mend(observations, actions, mend):
@@ -103,7 +103,7 @@ def test_normalisation_is_torchs_on_scaled_inputs():
 
 
 def test_an_endless_environment_is_cut_off_and_one_that_cannot_replay_is_ranked_whole(capsys):
-    summary = train(partial(Endless, "old generator"), max_iterations=2, episodes=8, threads=1)
+    summary = train(partial(Endless, "old generator"), max_iterations=2, episodes=8, threads=1, rank="episodes")
     assert summary.env_steps == 2 * 8 * 1000 and summary.solved is None
     assert "ranked together" in (output := capsys.readouterr().out) and "1,000 steps" in output
     with pytest.raises(InputError, match="np_random"):

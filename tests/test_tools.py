@@ -50,7 +50,7 @@ def test_video_films_each_step_with_no_display(monkeypatch):
         assert len(list(film.decode(video=0))) == 16
     with pytest.raises(InputError, match=r"\.gif or \.mp4"):
         fastcem.video(folder, output=folder / "checkpoint.pt")
-    with pytest.raises(InputError, match="cannot draw"):
+    with pytest.raises(InputError, match="Give fastcem.register a `render`"):
         fastcem.video(train(env_id="Coin-v0", max_iterations=1).run_dir)
 
 
@@ -98,7 +98,7 @@ def test_export_keeps_the_shapes_and_offsets_of_spaces(observations, actions, mo
         np.array([space.sample() for _ in range(9)]),
         onnxruntime.InferenceSession(fastcem.export(folder, module=module)),
     )
-    (exported,) = session.run(None, {"observations": batch.astype(np.float32) if batch.ndim > 1 else batch})
+    (exported,) = session.run(["actions"], {"observations": batch.astype(np.float32) if batch.ndim > 1 else batch})
     np.testing.assert_allclose(exported, load_policy(folder, module=module).act(batch), atol=1e-4)
 
 

@@ -36,6 +36,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         "plot": lambda: _flags_of(commands.plot),
         "export": lambda: _flags_of(commands.export),
         "sweep": lambda: _config_with(_SWEEP, seeds, *_alternatives()),
+        "search": lambda: _flags_of(commands.search),
         "bench": lambda: _config_with(commands.bench.__doc__ or "", seconds),
         "envs": lambda: _flags_of(commands.list_envs),
     }

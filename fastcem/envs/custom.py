@@ -112,7 +112,7 @@ class DynamicsEnv(gymnasium.Env[Any, Any]):
     def _observation(self) -> Any:
         space, values = self.observation_space, interpreted(self._sources.observe)(self.state, self._tables)
         if np.dtype(str(space.dtype)).kind != "f" and np.isnan(values).any():
-            raise ValueError(f"the observation is not finite, or lies outside {space}")
+            return np.reshape(values, space.shape or ())  # to be refused if it is used, which an episode's last is not
         if isinstance(space, Discrete):
             return int(space.start) + int(values[0])
         return np.array(values, space.dtype).reshape(space.shape or ())

@@ -160,7 +160,9 @@ class StepRanking:
             adam = adam.step(gradient_of(weight * now.slopes - bonus * now.entropy_slopes)[None], count, rates)
             if head.reals and "noise" in self._method.adaptive:
                 log_noise = log_noise.step((weight * now.noise_slopes).sum(0, keepdim=True), count, rates)
-                log_noise = log_noise._replace(weights=log_noise.weights.clamp(math.log(_LEAST_NOISE), 0))
+                log_noise = log_noise._replace(
+                    weights=log_noise.weights.clamp(math.log(_LEAST_NOISE), math.log(head.reach))
+                )
         playing = steps.normalization.folded_into(self._agent.model, adam.weights)
         measured = state.progress.measured_batches + 1
         policy = state.policy.lerp(playing, max(_AVERAGING, 1 / measured[0]))

@@ -24,7 +24,7 @@ from fastcem.policy.policy import Policy
 from fastcem.policy.spaces import space_from_data, space_to_data
 from fastcem.presets import Method
 from fastcem.runs import format_1
-from fastcem.runs.folder import CHECKPOINT
+from fastcem.runs.folder import CHECKPOINT, refuse_search
 from fastcem.runs.plan import Plan
 
 FORMAT = 2
@@ -76,6 +76,7 @@ class Checkpoint:
     def load(cls, run_dir: str | PathLike[str]) -> "Checkpoint":
         folder = Path(run_dir).expanduser()
         folder = folder.parent if folder.name == CHECKPOINT and folder.is_file() else folder
+        refuse_search(folder)
         if not (path := folder / CHECKPOINT).is_file():
             raise InputError(f"{str(run_dir)!r} holds no {CHECKPOINT}. Give the folder of a run.")
         saved = path.read_bytes()

@@ -44,8 +44,11 @@ class Curves(Listener):
         self._events.write(_record(Event(wall_time=time.time(), file_version="brain.Event:2")))
 
     def on_iteration(self, state: TrainState, verdict: Verdict, seconds: float) -> None:
+        self.add(Row.of(state, verdict.eval_returns, seconds), state.info_of(0))
+
+    def add(self, row: Row, info: dict[str, float] | None = None) -> None:
         """Rows wait for `flush`: written together, they take a third of the time."""
-        self._waiting.append((Row.of(state, verdict.eval_returns, seconds), time.time(), state.info_of(0)))
+        self._waiting.append((row, time.time(), info or {}))
 
     def on_stop(self, state: TrainState, outcome: Outcome) -> None:
         self.flush()
@@ -60,11 +63,11 @@ class Curves(Listener):
         self._events.close()
 
 
-def _events_of(row: Row, wall_time: float, info: dict[str, float] | None = None) -> bytes:
+def _events_of(row: Row, wall_time: float, info: dict[str, float]) -> bytes:
     by_iteration = {"loss": row.loss, "reward_mean": row.reward_mean, "reward_bound": row.reward_bound}
     if not math.isnan(row.eval_return):
         by_iteration["eval_return"] = row.eval_return
-    by_iteration |= {f"info/{name}": value for name, value in (info or {}).items()}
+    by_iteration |= {f"info/{name}": value for name, value in info.items()}
     # CleanRL's names and axis, so that the curves overlay.
     by_step = {"charts/episodic_return": row.reward_mean, "charts/SPS": row.steps_per_second}
     return _scalars(row.iteration, wall_time, by_iteration) + _scalars(int(row.env_steps), wall_time, by_step)

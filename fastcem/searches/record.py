@@ -17,11 +17,6 @@ from fastcem.system.files import as_json
 _SEARCHING_PER_SAVING = 50
 
 
-class _CurvesOfRows(Curves):
-    def add(self, row: Row) -> None:
-        self._waiting.append((row, time.time(), {}))
-
-
 class SearchRecord:
     def __init__(self, folder: Path, config: dict[str, Any], start: SearchCheckpoint, hashes: Array) -> None:
         """`hashes` is the collector's own array."""
@@ -29,7 +24,7 @@ class SearchRecord:
         self.state, self.finds, self._drawn_score = start.state, start.finds, -float("inf")
         self._rows: list[Row] = []
         self._saved_iteration, self._rows_are_in_step, self._save_at = start.state.iterations, False, start.seconds + 1
-        self._curves = _CurvesOfRows(folder, start.state.iterations)
+        self._curves = Curves(folder, start.state.iterations)
         record_provenance(folder)
         (folder / SUMMARY).unlink(missing_ok=True)
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from fastcem.errors import InputError
-from fastcem.runs.folder import CONFIG, METRICS
+from fastcem.runs.folder import CONFIG, METRICS, holds_search
 from fastcem.runs.metrics import read_metrics
 from fastcem.sweeps.design import Design
 from fastcem.sweeps.statistics import bootstrap_mean, carried_forward
@@ -26,8 +26,13 @@ _X = {
     "steps": ("env_steps", "environment steps"),
     "seconds": ("seconds", "seconds"),
     "iterations": ("iteration", "iteration"),
+    "objects": ("env_steps", "objects scored"),
 }
-_Y = {"train": ("reward_mean", "mean return in training"), "eval": ("eval_return", "mean return in evaluation")}
+_Y = {
+    "train": ("reward_mean", "mean return in training"),
+    "eval": ("eval_return", "mean return in evaluation"),
+    "best": ("eval_return", "best score"),
+}
 _NUMBERS_HEADER = ["panel", "label", "x", "y", "low", "high"]
 
 
@@ -65,6 +70,8 @@ def plot_folders(
     if not folders:
         raise InputError("Give the folder of a run or a sweep.")
     paths = [Path(folder).expanduser() for folder in folders]
+    if all(map(holds_search, paths)):
+        axes = axes._replace(x="objects" if axes.x == "steps" else axes.x, y="best" if axes.y in _Y else axes.y)
     names_differ = len({path.resolve().name for path in paths}) == len(paths)
     series = [
         each for path in paths for each in _series_in(path, path.resolve().name if names_differ else str(path), axes)
@@ -149,7 +156,7 @@ def _draw(lines: list[Line], chosen: Axes, title: str | None) -> Figure:
                 axes.fill_between(x, *band, alpha=0.25, color=drawn[-1].get_color(), linewidth=0)
         heading = title if title and len(panels) == 1 else panel
         axes.set(title=heading, xlabel=_X[chosen.x][1], ylabel=_Y.get(chosen.y, (chosen.y,))[-1])
-        if chosen.x == "steps":
+        if chosen.x in ("steps", "objects"):
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
         axes.legend(drawn, [line.label for line in own], fontsize="small", loc="lower right")

@@ -27,7 +27,7 @@ TRAININGS = [
     "--env-id Taxi-v4 --backend torch",
     "--env-id Taxi-v4 --backend gymnasium",
     "--env-id Drone-v0 --rank steps",
-    "--env-id Pole-v0 --max-episode-steps 12",
+    "--env-id Pole-v0 --backend gymnasium --max-episode-steps 12",
     f"{CARTPOLE} --updates 2 --keep-elites 3",
 ]
 
