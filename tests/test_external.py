@@ -53,9 +53,16 @@ SPACES = [*((space, Discrete(2)) for space in OBSERVATIONS), *((Box(-1, 1, (2,))
 @pytest.mark.parametrize(
     ("observations", "actions"), [*SPACES, (Discrete(3), ACTIONS[1]), (Discrete(3), ACTIONS[3])], ids=str
 )
-def test_each_kind_of_space_is_learned_with_the_default_settings(observations, actions):
+@pytest.mark.parametrize("rank", ["episodes", "steps"])
+def test_each_kind_of_space_is_learned_with_the_default_settings(observations, actions, rank):
+    is_far = (
+        rank == "steps" and isinstance(actions, Box) and not actions.is_bounded()
+    )  # and steps move in small strides
     make = Echo.maker(observations, actions)
-    policy, env = load_policy(folder := train(make, max_iterations=25, threads=1).run_dir), make()
+    policy, env = (
+        load_policy(folder := train(make, rank=rank, max_iterations=150 if is_far else 25, threads=1).run_dir),
+        make(),
+    )
     singly = [policy.act(observation) for observation in env.shown]
     assert all(map(actions.contains, singly))
     assert max(env.miss(case, action) for case, action in enumerate(singly)) < 0.25

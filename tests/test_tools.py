@@ -50,7 +50,7 @@ def test_video_films_each_step_with_no_display(monkeypatch):
         assert len(list(film.decode(video=0))) == 16
     with pytest.raises(InputError, match=r"\.gif or \.mp4"):
         fastcem.video(folder, output=folder / "checkpoint.pt")
-    with pytest.raises(InputError, match="Give fastcem.register a `render`"):
+    with pytest.raises(InputError, match="a `render` function"):
         fastcem.video(train(env_id="Coin-v0", max_iterations=1).run_dir)
 
 

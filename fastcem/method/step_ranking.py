@@ -30,6 +30,7 @@ _ENTROPY_BONUS = 0.05  # for episodes of up to 10 steps, and as much in all for 
 _LOST_BONUS = 0.2  # while episodes run out of time among Discrete states, each of which must be explored by itself
 _BASELINE_RATE = 0.003
 _LEAST_NOISE = 0.1
+_LEAST_UNBOUNDED_NOISE = 0.5  # a mean moves by a share of its noise, and without bounds it may have far to go
 _AVERAGING = 0.4  # the share of the playing policy that each batch adds to the saved one
 
 
@@ -150,6 +151,7 @@ class StepRanking:
         losses = fit(head, outputs, steps.actions, steps.masks, log_noise.weights).losses
         bonus = _ENTROPY_BONUS * min(1, 10 * steps.rollouts.share.total / len(weights))
         bonus = max(bonus, _LOST_BONUS * steps.truncated_share * self._agent.features.indexed)
+        noise_limits = math.log(_LEAST_NOISE if head.reach == 1 else _LEAST_UNBOUNDED_NOISE), 0
         # The loss at which each step has moved far enough.
         limits = losses - (1 + _LARGEST_MOVE * weights.sign()).log()
         columns = steps.inputs, steps.actions, steps.masks, weights, limits
@@ -160,9 +162,7 @@ class StepRanking:
             adam = adam.step(gradient_of(weight * now.slopes - bonus * now.entropy_slopes)[None], count, rates)
             if head.reals and "noise" in self._method.adaptive:
                 log_noise = log_noise.step((weight * now.noise_slopes).sum(0, keepdim=True), count, rates)
-                log_noise = log_noise._replace(
-                    weights=log_noise.weights.clamp(math.log(_LEAST_NOISE), math.log(head.reach))
-                )
+                log_noise = log_noise._replace(weights=log_noise.weights.clamp(*noise_limits))
         playing = steps.normalization.folded_into(self._agent.model, adam.weights)
         measured = state.progress.measured_batches + 1
         policy = state.policy.lerp(playing, max(_AVERAGING, 1 / measured[0]))
