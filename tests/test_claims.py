@@ -105,6 +105,10 @@ def test_an_environment_with_history_is_judged_as_by_a_plain_loop(stay):
     assert fastcem.evaluate(summary.run_dir, env=make).mean_return == expected[:100].mean()
 
 
+def test_an_environment_with_history_can_be_solved():
+    assert train(Days, target_return=9, max_iterations=30, threads=1).stop_reason == "solved"
+
+
 def test_a_vector_environment_with_history_is_judged_on_one_copy():
     summary = train(SyncVectorEnv([Days] * 8), max_iterations=1, episodes=8, eval_episodes=120)
     assert summary.eval_return == pytest.approx(14.5, abs=0.5)

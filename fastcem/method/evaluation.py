@@ -34,11 +34,17 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(
-    sampler: Sampler, state: TrainState, first_serial: int, episodes: int, *, greedy: bool = True
+    sampler: Sampler,
+    state: TrainState,
+    first_serial: int,
+    episodes: int,
+    *,
+    greedy: bool = True,
+    may_scout: bool = True,
 ) -> Evaluation:
     seeds = state.constants.seeds
     request = Request(state.policy, seeds, 0 * seeds, int(first_serial), greedy=greedy, noise=state.noise)
-    played = sampler.play(request, episodes, int(state.progress.room.max()), keep_steps=False)
+    played = sampler.play(request, episodes, int(state.progress.room.max()), keep_steps=False, may_scout=may_scout)
     returns, lengths = fetch(played.returns, played.lengths)
     sampler.require_finite(state, played, returns.sum(1))
     cut = (lengths == played.buffer.time_limit).sum(1) * sampler.task.is_cut

@@ -72,21 +72,21 @@ class Examination:
 
     def _weigh(self, runs: PerRun, evaluation: Evaluation) -> tuple[PerRun, PerRun]:
         """Whether it proves the target, and if not, the size of a larger one that might, or 0."""
-        method, size, trained_steps = self._method, evaluation.returns.shape[1], self._state.progress.env_steps[runs]
-        convincing, larger = is_convincing(evaluation, self._target) & (size >= method.eval_episodes), 0
-        if method.rank == "steps":
-            most = np.maximum(most_episodes(evaluation, trained_steps), method.eval_episodes)
-            larger = (
-                method.eval_episodes if size < method.eval_episodes <= 4 * size else np.minimum(4 * size, most // 1)
-            )
-            larger = larger * (
-                is_hopeful(evaluation, self._target, most) & (size < 0.8 * most + method.eval_episodes / 5)
-            )
+        size, trained_steps = evaluation.returns.shape[1], self._state.progress.env_steps[runs]
+        convincing = is_convincing(evaluation, self._target) & (size >= self._method.eval_episodes)
         if not convincing.any():
-            return convincing, larger
+            return convincing, self._grown(evaluation, trained_steps) if self._method.rank == "steps" else 0
         needed = episodes_needed(evaluation, self._target, self.worst_return[runs], trained_steps)
         enough = needed <= size
         return convincing & enough, (convincing & ~enough) * 2 ** np.ceil(np.log2(np.maximum(needed, 1)))
+
+    def _grown(self, evaluation: Evaluation, trained_steps: PerRun) -> PerRun:
+        """Four times its size, if the largest affordable one would be convincing with such returns; else 0."""
+        size, least = evaluation.returns.shape[1], self._method.eval_episodes
+        most = np.maximum(most_episodes(evaluation, trained_steps), least)
+        larger = least if size < least <= 4 * size else np.minimum(4 * size, most // 1)
+        has_room = size < 0.8 * most + 0.2 * least
+        return larger * (is_hopeful(evaluation, self._target, most) & has_room)
 
     def confirm(self, claims: PerRun) -> PerRun:
         """A claim stands only if the mean that is reported beside it reaches the target too."""
@@ -108,9 +108,8 @@ class Examination:
             is_beaten = ~np.isnan(final.best_mean[runs])
             self.is_best[runs] |= ~is_beaten
             self.best_return[runs] = np.fmax(final.best_mean[runs], latest.mean)
-            if (
-                best and (restarted := (is_beaten & (progress.restarts[runs] > 0))[rivals]).any()
-            ):  # they save their best
+            restarted = (is_beaten & (progress.restarts[runs] > 0))[rivals]
+            if best and restarted.any():  # such a run saves its best policy, so it reports that one
                 self._report(saving := runs[rivals][restarted], best.take(restarted))
                 final.best_mean[saving] = final.sampled_mean[saving] = np.nan
 
@@ -152,9 +151,9 @@ class Examination:
 
     def _play(self, runs: PerRun, serial: int, episodes: int, *, best: bool = False, greedy: bool = True) -> Evaluation:
         state = self._state if len(runs) == self._state.size else self._state.at(*runs)
-        evaluation = evaluate(
-            self._sampler, state._replace(policy=state.best_policy) if best else state, serial, episodes, greedy=greedy
-        )
+        state = state._replace(policy=state.best_policy) if best else state
+        may_scout = episodes >= self._method.eval_episodes  # it would cost many times a glance
+        evaluation = evaluate(self._sampler, state, serial, episodes, greedy=greedy, may_scout=may_scout)
         self.steps[runs] += evaluation.steps
         self.worst_return[runs] = np.minimum(self.worst_return[runs], evaluation.returns.min(1))
         return evaluation

@@ -46,6 +46,8 @@ class FiveSteps(Protocol):
 
 
 class Steps:
+    """Each takes the state of all the runs that train together."""
+
     own_selection: OwnSelection | None = None
 
     def __init__(self, method: Method, target: float | None, sampler: Sampler, phase: Phases) -> None:
@@ -89,9 +91,8 @@ class Steps:
         learns = not self._method.normalize or progress.measured_batches[0] > 0
         for update in range(self._method.updates * learns):
             if update:
-                gradient, _ = self._cross_entropy(
-                    state, episodes, elite, normalization.folded_into(model, adam.weights)
-                )
+                moved = normalization.folded_into(model, adam.weights)
+                gradient, _ = self._cross_entropy(state, episodes, elite, moved)
             with self._phase("update"):
                 gradient = normalization.unfolded_gradient(model, gradient)
                 adam = adam.step(gradient, loss.totals.elite_steps[:, None], state.constants.learning_rates)
@@ -100,12 +101,10 @@ class Steps:
         with self._phase("update"):
             (samples,) = self._ranks.add_up(sample_observations(episodes.buffer, episodes.share))
             normalization = normalization.updated(samples, int(progress.measured_batches[0]))
-            state = state._replace(
-                adam=adam, normalization=normalization, policy=normalization.folded_into(model, adam.weights)
-            )
-        return state._replace(
-            progress=progress._replace(measured_batches=progress.measured_batches + 1)
-        ), loss._replace(was_learned=learns)
+            policy = normalization.folded_into(model, adam.weights)
+        progress = progress._replace(measured_batches=progress.measured_batches + 1)
+        state = state._replace(adam=adam, normalization=normalization, policy=policy, progress=progress)
+        return state, loss._replace(was_learned=learns)
 
     def _cross_entropy(
         self, state: TrainState, episodes: Rollouts, elite: Tensor, weights: Tensor
@@ -114,17 +113,15 @@ class Steps:
         with self._phase("gradient"):
             backend, buffer, elite = self._backend, episodes.buffer, episodes.share.own(elite)
             cross_entropy = backend.recorded_cross_entropy if weights is state.policy else backend.cross_entropy
-            summed, gradient, *totals = self._ranks.add_up(
-                *cross_entropy(weights, buffer, elite), *add_up(buffer, elite)
-            )
+            own = *cross_entropy(weights, buffer, elite), *add_up(buffer, elite)
+            summed, gradient, *totals = self._ranks.add_up(*own)
         return gradient, Loss(summed, Totals(*totals))
 
     def log(self, state: TrainState, episodes: Rollouts, bound: Tensor, loss: Loss) -> TrainState:
         """Only here does the host wait for a GPU."""
         with self._phase("log"):
-            figures = fetch(
-                loss.summed, bound, state.policy.sum(1), (returns := episodes.returns).amin(1), *loss.totals
-            )
+            returns = episodes.returns
+            figures = fetch(loss.summed, bound, state.policy.sum(1), returns.amin(1), *loss.totals)
             summed_loss, reward_bound, _, worst_return, *rest = figures
             totals, before, iterations = Totals(*rest), state.progress, state.iterations + 1
             if not (finite := np.isfinite(figures)).all():

@@ -62,7 +62,8 @@ class Stopping:
         self._config, self._method, self._sampler, self._phase = config, method, sampler, phase
         self._target = math.inf if target is None else target
         # Where steps are dear, looks at the target are frequent and start small.
-        self._glances = method.rank == "steps" and not config.eval_every
+        # The first few episodes of an environment with history would say nothing of the rest.
+        self._glances = method.rank == "steps" and not (config.eval_every or sampler.backend.collector.evaluates_alone)
 
     def spend(self, state: TrainState, seconds: float) -> tuple[PerRun, float]:
         """Each run's budget that is spent, if any, and how near the first run is to that."""
@@ -119,6 +120,6 @@ class Stopping:
             affordable = history.scheduled_steps * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
             overdue = progress.env_steps >= 1.2 * history.steps_at_evaluation
             return (gap > 0) & (affordable | (overdue & (self._target < math.inf)))
-        likely_steps = progress.steps * (self._method.eval_episodes / self._method.episodes)
+        likely_steps = progress.mean_length * self._method.eval_episodes
         affordable = (history.scheduled_steps + likely_steps) * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
         return (promising & (gap >= history.backoff)) | (affordable & (gap >= _ROUTINE_GAP))

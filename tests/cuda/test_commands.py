@@ -1,16 +1,20 @@
 """Whole commands on the stand-in `cuda` and `mps`. A feature joins by a line in TRAININGS."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete, Tuple
 from torch import nn
 
 from fastcem import Config, Trainer, load_policy
 from fastcem.cli import main
 from fastcem.runs.checkpoint import Checkpoint
-from tests.support import read_metrics, train
+from tests.probes.plain import Echo
+from tests.support import read_metrics, train, weights_in
+from tests.test_masks import Picking
 
 # Triton's interpreter is slow, so everything is tiny. A later flag overrides an earlier one.
 SMALL = "--hidden 4 --episodes 16 --eval-episodes 100 --max-episode-steps 3 --max-iterations 2 --threads 1 --quiet"
@@ -56,6 +60,23 @@ def test_training_gives_what_it_does_on_the_cpu(gpu, flags):
     assert gpu.waits > 0 and gpu.host_indices == 0
     run(f"train {SMALL} {on_cpu(flags)} --run-dir cpu")
     assert_alike("gpu", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        (None, {"env_id": "Taxi-v4", "preset": "tabular", "backend": "gymnasium", "max_episode_steps": 9}),
+        (partial(Picking, "info", 2), {"hidden": [4]}),
+        (Echo.maker(Discrete(3), Tuple([Box(0, 1), Discrete(2)])), {"hidden": [4], "rank": "episodes"}),
+    ],
+)
+def test_tables_masks_mixed_actions_and_a_run_from_another_learn_what_they_do_on_the_cpu(gpu, env, settings):
+    def learned(device):
+        first = train(env, device=device, episodes=8, max_iterations=2, threads=1, **settings).run_dir
+        config = Config(init_from=first, device=device, threads=1, backend="gymnasium")
+        return weights_in(Trainer(config, env=env).run(callback=lambda report: True).run_dir)
+
+    torch.testing.assert_close(learned(gpu.name), learned("cpu"), rtol=1e-3, atol=1e-3)
 
 
 def test_a_run_resumes_across_devices_and_is_evaluated(gpu, capsys):
