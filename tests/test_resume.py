@@ -161,3 +161,12 @@ def test_a_run_keeps_its_whole_method_whatever_the_presets_become(monkeypatch):
     fastcem.sweep(Config(resume="s"))
     assert torch.equal(weights_in(broken), weights_in(unbroken))
     assert torch.equal(weights_in("s/runs/0000"), weights_in(unbroken))
+
+
+@pytest.mark.parametrize("name", ["steps", "episodes"])
+def test_format_2_resumes_to_the_weights_that_its_release_reached(name):
+    stored = ROOT / "tests" / "data" / "format-2"
+    summary = train(resume=shutil.copytree(stored / name, "run"), max_iterations=5)
+    assert read_metrics(summary.run_dir)[:4] == read_metrics(stored / name)
+    expected = torch.load(stored / "next-weights.pt")[name]
+    torch.testing.assert_close(weights_in(summary.run_dir), expected, rtol=1e-2, atol=1e-3)
