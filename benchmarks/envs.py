@@ -85,9 +85,10 @@ class Bidding(gymnasium.Env[Any, Any]):
         )
 
 
-gymnasium.register("Dispatch-v0", Dispatch, max_episode_steps=10, reward_threshold=-3.0)
-gymnasium.register("Maze-v0", Maze, max_episode_steps=100)
-gymnasium.register("Bidding-v0", Bidding, max_episode_steps=1)
+gymnasium.register("Dispatch-v0", f"{__name__}:Dispatch", max_episode_steps=10, reward_threshold=-3.0)
+gymnasium.register("Maze-v0", f"{__name__}:Maze", max_episode_steps=100)
+gymnasium.register("Bidding-v0", f"{__name__}:Bidding", max_episode_steps=1)
+# By its own entry point, it would be recognised and compiled.
 gymnasium.register("PlainAcrobot-v1", lambda **options: AcrobotEnv(**options), max_episode_steps=500)
 KINDS: dict[str, Any] = {"PlainCartPole-v1": CartPoleEnv, "SlowCartPole-v1": SlowCartPole}
 for env_id, kind in KINDS.items():

@@ -13,7 +13,7 @@ from benchmarks.measure import run_module
 from benchmarks.report import describe_machine
 from fastcem import Policy, load_policy
 
-TASKS = {
+TASKS: dict[str, dict[str, float]] = {
     "tuned": {
         "InvertedPendulum-v5": 950,
         "InvertedDoublePendulum-v5": 9100,
@@ -66,11 +66,14 @@ def ppo(env_id: str, target: float, seed: int, max_seconds: float) -> Attempt:
     return Attempt(**json.loads(output.splitlines()[-1]), command_seconds=seconds)
 
 
-def main(tasks: tuple[str, ...] = tuple(TASKS), seeds: int = 5, max_seconds: float = 120) -> None:
+def main(
+    tasks: tuple[str, ...] = tuple(TASKS), only: tuple[str, ...] = ("",), seeds: int = 5, max_seconds: float = 120
+) -> None:
     """Run nothing else meanwhile.
 
     Args:
         tasks: Which sets: tuned, untuned or reach.
+        only: Leave out the tasks whose id has none of these in it.
         seeds: How many times to run each trainer.
         max_seconds: After so long, a run counts as not having got there.
     """
@@ -82,12 +85,10 @@ def main(tasks: tuple[str, ...] = tuple(TASKS), seeds: int = 5, max_seconds: flo
         print("|---" * 11 + "|")
         ratios = []
         for env_id, target in TASKS[name].items():
-            both = list(
-                zip(
-                    *([each(env_id, target, seed, max_seconds) for each in (ours, ppo)] for seed in range(seeds)),
-                    strict=True,
-                )
-            )
+            if not any(part in env_id for part in only):
+                continue
+            turns = [[each(env_id, target, seed, max_seconds) for each in (ours, ppo)] for seed in range(seeds)]
+            both = list(zip(*turns, strict=True))
             ratios.append(median(each.seconds for each in both[0]) / median(each.seconds for each in both[1]))
             cells = [
                 env_id.rpartition(":")[2],
