@@ -160,7 +160,7 @@ class Composite:
 
     dtype = torch.float32
 
-    def __init__(self, space: Dict | Tuple, heads: dict[tuple[Any, ...], Categorical | Gaussian]) -> None:
+    def __init__(self, space: Space[Any], heads: dict[tuple[Any, ...], Categorical | Gaussian]) -> None:
         """`heads` are by the keys that lead to each."""
         self.space, self.heads = space, dict(sorted(heads.items(), key=lambda item: item[1].reals > 0))
         ordered = list(self.heads.values())
