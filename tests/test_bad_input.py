@@ -90,6 +90,7 @@ def test_the_batch_size_that_is_suggested_is_accepted(backend):
     assert Trainer(Config(backend=backend, episodes=suggested)).plan.method.episodes > 1000
 
 
-def test_a_network_that_cannot_fit_is_refused(backend):
+@pytest.mark.parametrize("rank", ["episodes", "steps"])
+def test_a_network_that_cannot_fit_is_refused(backend, rank):
     with pytest.raises(InputError, match="Lower --hidden, --max-episode-steps"):
-        train(backend=backend, hidden=[10**6, 10**6])
+        train(backend=backend, rank=rank, hidden=[10**6, 10**6])

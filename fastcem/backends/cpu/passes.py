@@ -1,6 +1,7 @@
 """A network's forward and backward passes on any rows and at any weights, for updates on minibatches."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -59,20 +60,29 @@ forward, backward = kernel(_forward, ()), kernel(_backward, ())
 
 class CpuPasses:
     def __init__(self, network: Network) -> None:
-        packing, sizes = Packing(network, 0), network.sizes
-        self._network, self._sizes = network, np.array(sizes)
-        self._layers, self._sums = Layers.zeros(packing), Layers.zeros(packing)
-        self._activations = aligned_zeros(len(sizes) - 2, max(sizes[:-2]) + 2 * ROWS, LANES)
-        self._logits = aligned_zeros(1 + sizes[-1], LANES)
-        self._block, self._workspace = Block.zeros(packing, backprop.SAMPLES), backprop.Workspace.zeros(sizes)
+        self._network, self._sizes = network, np.array(network.sizes)
+
+    @cached_property
+    def _memory(self) -> tuple[Layers, Array, Array, Layers, Block, backprop.Workspace]:
+        """Taken at first use, after a network that cannot fit has been refused."""
+        packing, sizes = Packing(self._network, 0), self._network.sizes
+        return (
+            Layers.zeros(packing),
+            aligned_zeros(len(sizes) - 2, max(sizes[:-2]) + 2 * ROWS, LANES),
+            aligned_zeros(1 + sizes[-1], LANES),
+            Layers.zeros(packing),
+            Block.zeros(packing, backprop.SAMPLES),
+            backprop.Workspace.zeros(sizes),
+        )
 
     def __call__(self, weights: Tensor, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         inputs, outputs = rows.contiguous().numpy(), np.empty((len(rows), self._network.sizes[-1]), np.float32)
-        forward(weights.numpy(), self._sizes, self._layers, self._activations, self._logits, inputs, outputs)
+        layers, activations, logits, sums, block, workspace = self._memory
+        forward(weights.numpy(), self._sizes, layers, activations, logits, inputs, outputs)
 
         def gradient_of(slopes: Tensor) -> Tensor:
-            gradient, memory = np.empty(len(weights), np.float32), (self._sums, self._block, self._workspace)
-            backward(self._sizes, self._layers, *memory, inputs, slopes.contiguous().numpy(), gradient)
+            gradient = np.empty(len(weights), np.float32)
+            backward(self._sizes, layers, sums, block, workspace, inputs, slopes.contiguous().numpy(), gradient)
             return torch.from_numpy(gradient)
 
         return torch.from_numpy(outputs), gradient_of
