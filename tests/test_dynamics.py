@@ -135,6 +135,6 @@ def test_misleading_options_are_refused(options, cause):
 
 def test_an_id_registered_anew_is_not_taken_for_the_stock_one(monkeypatch):
     monkeypatch.setattr(gymnasium.registry["Acrobot-v1"], "entry_point", "tests.probes.plain:Endless")
-    plan = plan_for(env_id="Acrobot-v1")
+    plan = plan_for(env_id="Acrobot-v1", rank="episodes")
     assert (plan.backend.name, plan.method.episodes) == ("gymnasium", 128)
     assert torch.equal(play(plan, greedy=True)[1].lengths, torch.full((1, 128), 500))

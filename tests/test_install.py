@@ -43,7 +43,8 @@ def test_a_wheel_trains_and_compiles_again_only_after_an_edit(source):
 
     dynamics = site / "fastcem" / "envs" / "cartpole.py"
     dynamics.write_text(dynamics.read_text().replace("spin), 1.0, fell", "spin), 2.0, fell"))
-    assert "return is 1000.0" in python("-m", "fastcem.train", "--target-return=999", PYTHONPATH=str(site)).stdout
+    output = python("-m", "fastcem.train", "--target-return=999", PYTHONPATH=str(site)).stdout
+    assert "Solved!" in output and "bound 1000.0" in output
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

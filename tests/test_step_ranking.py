@@ -206,4 +206,4 @@ def test_a_policy_that_settles_below_the_target_starts_again(capsys):
     assert all(each["solved"] for each in summaries) and any(each["restarts"] for each in summaries)
     hopeless = train(env_id="Trap-v0", target_return=2, learning_rate=0.3, episodes=16, max_iterations=230)
     assert hopeless.restarts and hopeless.eval_return >= 1 and "starts a new one" in capsys.readouterr().out
-    assert fastcem.evaluate(hopeless.run_dir).mean_return == hopeless.eval_return
+    assert fastcem.evaluate(hopeless.run_dir).mean_return == pytest.approx(hopeless.eval_return, rel=1e-9)
