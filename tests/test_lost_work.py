@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -190,3 +191,10 @@ def test_a_containers_memory_limit_is_seen(tmp_path, membership, folder, names):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
     assert list(left_in_containers(tmp_path)) == [500]
+
+
+def test_no_thread_outlives_a_run_with_workers():
+    """One that frees a tensor while Python exits would abort the process."""
+    before = set(threading.enumerate())
+    train(env_id="Blackjack-v1", threads=2, max_iterations=2, profile=True)
+    assert not [thread for thread in threading.enumerate() if thread.daemon and thread not in before]

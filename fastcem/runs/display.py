@@ -117,11 +117,13 @@ class Display(Listener):
                 if self._compiling_since:
                     self._print(f"  compiling, {time.perf_counter() - self._compiling_since:.0f} s so far")
 
-        threading.Thread(target=count_seconds, daemon=True).start()
+        counter = threading.Thread(target=count_seconds, daemon=True)
+        counter.start()
         try:
             self._plan.load_kernels(self.announce_compilation)
         finally:
             done.set()
+            counter.join()
 
     def open(self) -> None:
         if not (self._quiet or self._as_tutorial):

@@ -37,7 +37,8 @@ class Profile:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
             torch.cuda.reset_peak_memory_stats(self._device)
         self._tracer, self._iterations, self._over = torch.profiler.profile(activities=activities), 0, threading.Event()
-        threading.Thread(target=self._watch_memory, daemon=True).start()
+        self._watcher = threading.Thread(target=self._watch_memory, daemon=True)
+        self._watcher.start()
         self._tracer.start()
 
     def _watch_memory(self) -> None:
@@ -73,6 +74,7 @@ class Profile:
 
     def finish(self, trace: Path, useful_lanes: float) -> dict[str, Any]:
         self._over.set()
+        self._watcher.join()
         self._add_events()
         if self._iterations <= _TRACED_ITERATIONS:
             self._tracer.stop()

@@ -25,6 +25,7 @@ from fastcem.errors import TrainingError, describe
 _START = f"import pickle, sys; sys.path = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
 _SECONDS_TO_CLOSE = 60
 _SECONDS_BETWEEN_LOOKS = 0.05
+_SECONDS_TO_JOIN = 0.5  # a reader goes on waiting if an environment's child keeps the pipe
 
 
 class Plays(Protocol):
@@ -50,12 +51,12 @@ class Worker:
             env=os.environ | {"OMP_NUM_THREADS": "1"},
             start_new_session=True,
         )
-        self._replies = _inbox(cast(IO[bytes], self._process.stdout))
+        self._replies, reading = _inbox(cast(IO[bytes], self._process.stdout))
         # Taken when it is given its environments, or when it is ended before that.
         self._first_move = threading.Lock()
-        self.close = weakref.finalize(self, _end, self._process, self._first_move)
         self.is_ready, self.has_died, self.failure = False, False, ""
         self._starting = threading.Thread(target=self._start, args=[pickles], daemon=True)
+        self.close = weakref.finalize(self, _end, self._process, self._first_move, [self._starting, reading])
         self._starting.start()
 
     def _start(self, pickles: list[bytes]) -> None:
@@ -101,7 +102,7 @@ class Worker:
         self.close()
 
 
-def _end(process: Any, first_move: threading.Lock) -> None:
+def _end(process: Any, first_move: threading.Lock, threads: list[threading.Thread]) -> None:
     try:
         if not first_move.acquire(blocking=False):  # it may have environments to close
             _send(process.stdin, None)
@@ -115,6 +116,10 @@ def _end(process: Any, first_move: threading.Lock) -> None:
         process.wait()
         with suppress(OSError):
             process.stdin.close()
+        # A thread that frees a tensor while Python exits aborts the process.
+        for thread in threads:
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(_SECONDS_TO_JOIN)
 
 
 def _send(stream: IO[bytes], message: object) -> None:
@@ -123,8 +128,8 @@ def _send(stream: IO[bytes], message: object) -> None:
         stream.flush()
 
 
-def _inbox(stream: IO[bytes]) -> SimpleQueue[Any]:
-    """The stream's messages as they come. None is the last."""
+def _inbox(stream: IO[bytes]) -> tuple[SimpleQueue[Any], threading.Thread]:
+    """The stream's messages as they come, with None as the last, and the thread that reads them."""
     messages: SimpleQueue[Any] = SimpleQueue()
 
     def read() -> None:
@@ -133,8 +138,9 @@ def _inbox(stream: IO[bytes]) -> SimpleQueue[Any]:
                 messages.put(message)
         messages.put(None)
 
-    threading.Thread(target=read, daemon=True).start()
-    return messages
+    reading = threading.Thread(target=read, daemon=True)
+    reading.start()
+    return messages, reading
 
 
 def _next(messages: SimpleQueue[Any], has_gone: Callable[[], bool]) -> Any:
@@ -162,7 +168,7 @@ def _first_player(pickles: list[bytes]) -> Plays:
 
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    requests, replies, parent = _inbox(os.fdopen(os.dup(0), "rb")), os.fdopen(os.dup(1), "wb"), os.getppid()
+    (requests, _), replies, parent = _inbox(os.fdopen(os.dup(0), "rb")), os.fdopen(os.dup(1), "wb"), os.getppid()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # an environment may read and print
     os.dup2(2, 1)
 
