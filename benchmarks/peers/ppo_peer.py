@@ -26,11 +26,16 @@ LANDER: dict[str, Any] = dict(n_steps=1024, batch_size=64, n_epochs=4, gamma=0.9
 OTHER: dict[str, Any] = dict(n_steps=256, batch_size=256, learning_rate=1e-3)
 
 
+def make(env_id: str) -> gym.Env[Any, Any]:
+    env = gym.make(env_id)  # Stable-Baselines3 takes no Tuple observations
+    return gym.wrappers.FlattenObservation(env) if isinstance(env.observation_space, gym.spaces.Tuple) else env
+
+
 def main(env_id: str, target: float, seed: int, max_seconds: float) -> None:
     torch.set_num_threads(1)
-    is_lander, probe = "Lander" in env_id, gym.make(env_id)
+    is_lander, probe = "Lander" in env_id, make(env_id)
     masked = hasattr(probe.unwrapped, "action_masks")
-    envs, judged = (make_vec_env(lambda: gym.make(env_id), n, seed=seed + n) for n in (16 if is_lander else 8, 20))
+    envs, judged = (make_vec_env(lambda: make(env_id), n, seed=seed + n) for n in (16 if is_lander else 8, 20))
     if not is_lander:
         scaled = isinstance(probe.observation_space, gym.spaces.Box)
         envs, judged = VecNormalize(envs, norm_obs=scaled), VecNormalize(judged, norm_obs=scaled, training=False)
