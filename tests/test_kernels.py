@@ -9,7 +9,7 @@ import torch
 
 from fastcem import Config, Trainer
 from fastcem.backends.cpu import maths
-from fastcem.backends.cpu.jit import traced_helper
+from fastcem.backends.cpu.lowering import traced_helper
 from fastcem.backends.cpu.vector import LANES, load, store
 from fastcem.tracing.streams import STICKY
 from fastcem.tracing.symbols import trace

@@ -122,7 +122,7 @@ def test_the_reported_return_comes_from_fresh_episodes():
 
 
 def test_evaluation_takes_under_a_tenth_of_a_long_run():
-    summary = train(target_return=math.inf, max_iterations=300)
+    summary = train(target_return=math.inf, max_iterations=1000)
     assert (summary.solved, summary.stop_reason) == (None, "max_iterations")
     assert 0.03 < summary.eval_steps / (summary.eval_steps + summary.env_steps) < 0.1
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Literal
 
 import torch
@@ -111,9 +112,8 @@ def build_backend(choice: Choice, config: Config, task: Task, agent: Agent, epis
         return Backend("torch", device, threads, agent, collector, *losses)
     if choice.kernels == "numba":
         from fastcem.backends.cpu.collector import CpuCollector
-        from fastcem.backends.cpu.workers import Workers
 
-        collector = CpuCollector(dynamics, agent, packing, time_limit, Workers(threads), config.num_envs)
+        collector = CpuCollector(dynamics, agent, packing, time_limit, threads, config.num_envs)
         return Backend("fused", device, threads, agent, collector, *losses, _announcing_numba)
     from fastcem.backends.cuda.collector import CudaCollector
 
@@ -126,16 +126,16 @@ def _cross_entropies(
 ) -> tuple[CrossEntropy, CrossEntropy]:
     """At any weights, and the shortcut. They depend on the policy and the device, whatever plays the episodes."""
     if packing and packing.is_table and packing.skipped:
-        return (table := TableCrossEntropy(packing.network, time_limit)), table
+        count_pairs = import_module("fastcem.backends.cpu.counting").count_pairs if choice.kernels == "numba" else None
+        return (table := TableCrossEntropy(packing.network, time_limit, count_pairs)), table
     general: CrossEntropy = AutogradCrossEntropy(agent, time_limit, choice.device)
     if not (packing and packing.slopes and choice.kernels):
         return general, general
     if choice.kernels == "numba":
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy
-        from fastcem.backends.cpu.workers import Workers
 
         general = PassesCrossEntropy(agent, passes_for(agent.model, with_numba=True))
-        return general, CpuCrossEntropy(packing, Workers(threads))
+        return general, CpuCrossEntropy(packing, threads)
     from fastcem.backends.cuda.cross_entropy import CudaCrossEntropy
     from fastcem.backends.cuda.layers import KernelNetwork
 

@@ -6,6 +6,7 @@ the outputs that remain are the free ones.
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from fastcem.policy.agent import Agent
@@ -40,7 +41,7 @@ class Packing:
 
     def free_tables(self, weights: Tensor) -> Tensor:
         """Every run's free outputs for every state, flat."""
-        tables = weights.new_empty(len(weights), self.network.sizes[0], self.network.sizes[-1])
-        for run in range(len(weights)):  # a batched product would round a run among others differently
-            tables[run] = self.network.one_hot_outputs(weights[run])
-        return (tables[..., 1:] - tables[..., :1] if self.skipped else tables).flatten(1)
+        # A batched product would round a run among others differently.
+        tables = [self.network.one_hot_outputs(weights[run]) for run in range(weights.shape[0])]
+        joined = torch.stack(tables) if tables else weights.new_empty(0, self.network.sizes[0], self.network.sizes[-1])
+        return (joined[..., 1:] - joined[..., :1] if self.skipped else joined).flatten(1)

@@ -141,7 +141,7 @@ class EpisodeBuffer:
         return Batch(*(tensor.numpy() for tensor in self.tensors))
 
     def holds(self, runs: int, episodes: int, time_limit: int) -> bool:
-        return runs <= len(self.lengths) and (episodes, time_limit) == (self.lengths.shape[1], self.time_limit)
+        return runs <= (shape := self.lengths.shape)[0] and episodes == shape[1] and time_limit == self.time_limit
 
     def first(self, runs: int) -> "EpisodeBuffer":
         """The same memory, for fewer runs."""

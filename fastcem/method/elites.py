@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastcem.episodes.buffer import EpisodeBuffer
 from fastcem.errors import InputError
-from fastcem.system.small_ops import through_numpy_on_cpu
+from fastcem.system.small_ops import array_on_cpu, through_numpy_on_cpu
 from fastcem.tracing import xp
 
 
@@ -47,12 +47,12 @@ def select_elites(
 
 def _at_ranks(groups: Any, ranks: Any) -> tuple[Any, Any, Any]:
     """Each group's worst score, and those at its run's two ranks."""
-    runs: Any
-    if not isinstance(groups, np.ndarray):
-        ordered, runs = groups.sort().values, torch.arange(len(groups), device=groups.device)
-    else:
+    if isinstance(groups, np.ndarray):
         ordered, runs = np.sort(groups), np.arange(len(groups))
-    return ordered[..., 0], ordered[runs, :, ranks[:, 0]], ordered[runs, :, ranks[:, 1]]
+    else:
+        ordered, runs = groups.sort().values, torch.arange(len(groups), device=groups.device)  # type: ignore[assignment]
+    around = ordered[runs[:, None], :, ranks]
+    return ordered[..., 0], around[:, 0], around[:, 1]
 
 
 def own_elites(function: Callable[[Tensor], Any], returns: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,7 +69,7 @@ def own_elites(function: Callable[[Tensor], Any], returns: Tensor) -> tuple[Tens
 
 
 class Totals(NamedTuple):
-    """Of a batch, for each run."""
+    """Of a batch, for each run. On a CPU they may be arrays."""
 
     returns: Any
     steps: Any
@@ -78,9 +78,6 @@ class Totals(NamedTuple):
 
 
 def add_up(buffer: EpisodeBuffer, elite: Tensor) -> Totals:
-    return Totals(*_add_up(buffer.returns, buffer.lengths, elite))
-
-
-@through_numpy_on_cpu
-def _add_up(returns: Tensor, lengths: Tensor, elite: Tensor) -> Totals:
-    return Totals(returns.sum(1), lengths.sum(1), (lengths * elite).sum(1), elite.sum(1))
+    chosen = array_on_cpu(elite)
+    batch = buffer.tensors if chosen is elite else buffer.arrays
+    return Totals(batch.returns.sum(1), batch.lengths.sum(1), (batch.lengths * chosen).sum(1), chosen.sum(1))

@@ -3,15 +3,17 @@
 It is folded into the first layer, so kernels, buffers and saved policies see only raw observations.
 """
 
-from functools import cache
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fastcem.episodes.buffer import EpisodeBuffer
 from fastcem.policy.agent import Model
 from fastcem.system.ranks import Share
+from fastcem.system.small_ops import array_on_cpu, as_tensor, library_of, through_numpy_on_cpu
 
 _EPISODES, _STEPS = 32, 8  # of each batch are looked at
 
@@ -44,29 +46,39 @@ class Normalization(NamedTuple):
 
     def updated(self, samples: Tensor, earlier_batches: int) -> "Normalization":
         """With [run, sample, feature] observations of one more batch."""
-        columns, share = samples.transpose(1, 2).contiguous(), 1 / (earlier_batches + 1)
-        change = columns.mean(2) - self.mean
-        mean = self.mean + share * change
-        variance = (1 - share) * (self.variance + share * change * change) + share * columns.var(2, correction=0)
-        low, high = self.low.minimum(columns.amin(2)), self.high.maximum(columns.amax(2))
-        # By its deviation alone, a feature that seldom changes would be huge when it does.
-        spread = variance.sqrt().maximum((high - low) / 8).maximum(mean.abs() * 1e-4)
-        return Normalization(mean, variance, low, high, 1 / torch.where(high > low, spread, mean.abs().clamp(min=1)))
+        return Normalization(*_updated(samples, *self[:4], share=1 / (earlier_batches + 1)))
+
+
+@through_numpy_on_cpu
+def _updated(samples: Any, mean: Any, variance: Any, low: Any, high: Any, *, share: float) -> tuple[Any, ...]:
+    own, count = library_of(samples), samples.shape[1]
+    columns = samples.swapaxes(1, 2).reshape(len(samples), -1).reshape(len(samples), -1, count)  # a contiguous copy
+    batch_mean = columns.sum(2) / count
+    change, deviations = batch_mean - mean, columns - batch_mean[..., None]
+    mean = mean + share * change
+    variance = (1 - share) * (variance + share * change * change) + share / count * (deviations * deviations).sum(2)
+    low, high = own.minimum(low, own.amin(columns, 2)), own.maximum(high, own.amax(columns, 2))
+    # By its deviation alone, a feature that seldom changes would be huge when it does.
+    size = abs(mean)
+    spread = own.maximum(own.maximum(own.sqrt(variance), (high - low) / 8), size * 1e-4)
+    return mean, variance, low, high, 1 / own.where(high > low, spread, own.where(size > 1, size, 1))
 
 
 def sample_observations(buffer: EpisodeBuffer, share: Share) -> Tensor:
     """[run, sample, feature], with zeros for the episodes that other ranks played."""
-    (runs, _, columns), first_episode = buffer.observations.shape, share.start
-    samples = buffer.observations.new_zeros(runs, min(_EPISODES, share.total), _STEPS, columns)
-    own = samples[:, first_episode : first_episode + buffer.lengths.shape[1]]
-    count = own.shape[1]
-    steps = buffer.lengths[:, :count, None] * _places(samples.device)[first_episode : first_episode + count] >> 16
-    rows = (buffer.starts[:, :count, None] + steps * buffer.stride).flatten(1)
-    own.copy_(buffer.observations.gather(1, rows[..., None].expand(-1, -1, columns)).view_as(own))
-    return samples.flatten(1, 2)
+    batch = buffer.arrays if buffer.lengths.is_cpu else buffer.tensors
+    observations, starts, lengths = batch.observations, batch.starts, batch.lengths
+    runs, fractions = _places(buffer.lengths.device, len(lengths))
+    fractions, wanted = fractions[share.start : share.start + share.size], min(_EPISODES, share.total)
+    count = len(fractions)
+    rows = starts[:, :count, None] + (lengths[:, :count, None] * fractions >> 16) * buffer.stride
+    samples = as_tensor(observations[runs, rows.reshape(len(rows), count * _STEPS)])
+    before = min(share.start, wanted)
+    return samples if count == wanted else pad(samples, (0, 0, before * _STEPS, (wanted - before - count) * _STEPS))
 
 
-@cache
-def _places(device: torch.device) -> Tensor:
-    """[episode, step] shares of an episode's length, out of 2^16, spread evenly by the golden ratio."""
-    return (torch.arange(_EPISODES * _STEPS, device=device) * 40503 % 2**16).view(_EPISODES, _STEPS)
+@lru_cache(4)
+def _places(device: torch.device, runs: int) -> tuple[Any, Any]:
+    """Each run's index, and [episode, step] shares of an episode's length, of 2^16, spread by the golden ratio."""
+    fractions = (torch.arange(_EPISODES * _STEPS, device=device) * 40503 % 2**16).view(_EPISODES, _STEPS)
+    return array_on_cpu(torch.arange(runs, device=device)[:, None]), array_on_cpu(fractions)

@@ -61,11 +61,11 @@ class Sampler:
 
     def play(self, request: Request, episodes: int, room: int, *, keep_steps: bool, may_scout: bool = True) -> Rollouts:
         """The steps that are kept last until the next such batch, or for good after `give_away`."""
-        task, collector, runs, spare_steps = self.task, self.backend.collector, len(request.seeds), 0
+        task, collector, runs, spare_steps = self.task, self.backend.collector, request.seeds.shape[0], 0
         share = self.ranks.share(
             episodes, episodes if collector.evaluates_alone and not keep_steps else request.group_size
         )
-        own_request = request._replace(first_serial=request.first_serial + share.start)
+        own_request = request._replace(first_serial=request.first_serial + share.start) if share.start else request
         room = max(room, self.first_room if keep_steps else task.time_limit)
         while True:
             collector.play(own_request, buffer := self.buffer_for(runs, share.size, room, keep_steps=keep_steps))
@@ -103,14 +103,15 @@ class Sampler:
         return self.ranks.from_first(int(buffer.lengths[0, 0]))
 
     def buffer_for(self, runs: int, episodes: int, room: int, *, keep_steps: bool) -> EpisodeBuffer:
-        layout, device = self._layout._replace(time_limit=room), self.backend.device
-        if not keep_steps:
-            return EpisodeBuffer.empty(layout, runs, episodes, device, keep_steps=False)
-        if not (self._reusable and self._reusable.holds(runs, episodes, room)):
+        if keep_steps and self._reusable and self._reusable.holds(runs, episodes, room):
+            self._reusable = self._reusable.first(runs)
+            return self._reusable
+        if keep_steps:
             self.give_away()  # so that there are never two
-            self._reusable = EpisodeBuffer.empty(layout, runs, episodes, device)
-        self._reusable = self._reusable.first(runs)
-        return self._reusable
+        layout = self._layout._replace(time_limit=room)
+        buffer = EpisodeBuffer.empty(layout, runs, episodes, self.backend.device, keep_steps=keep_steps)
+        self._reusable = buffer if keep_steps else self._reusable
+        return buffer
 
     def give_away(self) -> None:
         self._reusable = None

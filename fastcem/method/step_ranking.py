@@ -55,19 +55,19 @@ class StepRanking:
         self._method, self._sampler, self._phase, self._agent = method, sampler, phase, sampler.backend.agent
         self._episode_steps, self._device = Steps(method, target, sampler, phase), sampler.backend.device
         self._baseline = baseline_model(self._agent)
-        with_numba = sampler.backend.has_numba
+        self._with_numba = with_numba = sampler.backend.has_numba
         self._policy_passes = passes_for(self._agent.model, with_numba=with_numba)
         self._baseline_passes = passes_for(self._baseline, with_numba=with_numba)
 
     def load_kernels(self) -> None:
+        self._episode_steps.load_kernels()
         load_passes(self._baseline_passes, self._baseline, self._device)
 
     def play(self, state: TrainState) -> RankedSteps:
         assert state.baseline and state.playing_policy is not None
         first_serial = Serial.TRAINING + (state.iterations << 32)
-        request = Request(
-            state.playing_policy, state.constants.seeds, state.constants.seeds, first_serial, noise=state.noise
-        )
+        sticky = self._episode_steps.sticky(state)
+        request = Request(state.playing_policy, state.constants.seeds, sticky, first_serial, noise=state.noise)
         rollouts = self._episode_steps.play_request(state, request, self._episode_count(state))
         with self._phase("select"):
             return self._ranked(state, state.baseline, rollouts)
@@ -159,7 +159,8 @@ class StepRanking:
             outputs, gradient_of = self._policy_passes(adam.weights[0], inputs)
             now = fit(head, outputs, actions, masks, log_noise.weights)
             weight = (weight * ((now.losses - limit) * weight >= 0))[:, None]
-            adam = adam.step(gradient_of(weight * now.slopes - bonus * now.entropy_slopes)[None], count, rates)
+            gradient = gradient_of(weight * now.slopes - bonus * now.entropy_slopes)
+            adam = adam.step(gradient[None], count, rates, with_numba=self._with_numba)
             if head.reals and "noise" in self._method.adaptive:
                 log_noise = log_noise.step((weight * now.noise_slopes).sum(0, keepdim=True), count, rates)
                 log_noise = log_noise._replace(weights=log_noise.weights.clamp(*noise_limits))
@@ -183,7 +184,7 @@ class StepRanking:
         columns = steps.inputs, (targets[:, None] - float(mean[0])) / float(spread[0])
         for count, (inputs, wanted) in self._minibatches(columns, shuffler):
             outputs, gradient_of = self._baseline_passes(adam.weights[0], inputs)
-            adam = adam.step(gradient_of(outputs - wanted)[None], count, rate)
+            adam = adam.step(gradient_of(outputs - wanted)[None], count, rate, with_numba=self._with_numba)
         return Baseline(adam, mean, spread)
 
     def _minibatches(

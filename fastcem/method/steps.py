@@ -9,6 +9,7 @@ from torch import Tensor
 from fastcem.backends.passes import load_passes, passes_for
 from fastcem.episodes.interfaces import Request
 from fastcem.errors import RunsFailed
+from fastcem.method.adam import load_adam_kernel
 from fastcem.method.elites import Totals, add_up, own_elites, select_elites
 from fastcem.method.normalization import sample_observations
 from fastcem.method.restarts import WINDOW, restarted, stalled, with_window_closed
@@ -17,6 +18,7 @@ from fastcem.method.state import TrainState
 from fastcem.presets import Method
 from fastcem.system.devices import fetch, upload
 from fastcem.system.profile import Phases
+from fastcem.system.small_ops import array_on_cpu, library_of
 from fastcem.tracing.streams import STICKY, Serial
 
 
@@ -53,23 +55,27 @@ class Steps:
     def __init__(self, method: Method, target: float | None, sampler: Sampler, phase: Phases) -> None:
         self._method, self._target, self._sampler, self._phase = method, target, sampler, phase
         self._backend, self._ranks, self._model = sampler.backend, sampler.ranks, sampler.backend.agent.model
+        self._with_numba = sampler.backend.has_numba
 
     def load_kernels(self) -> None:
+        if self._with_numba and not self._method.is_tabular:
+            load_adam_kernel()
         if self._method.updates > 1 or self._method.keep_elites:
-            load_passes(passes_for(self._model, with_numba=self._backend.has_numba), self._model, self._backend.device)
+            load_passes(passes_for(self._model, with_numba=self._with_numba), self._model, self._backend.device)
 
     def play(self, state: TrainState) -> Rollouts:
-        method, seeds = self._method, state.constants.seeds
-        first_serial = Serial.TRAINING + state.iterations * method.episodes
-        request = Request(state.policy, seeds, seeds, first_serial, method.group_size or 1, method.gamma)
-        return self.play_request(state, request, method.episodes)
+        method, first_serial = self._method, Serial.TRAINING + state.iterations * self._method.episodes
+        sampling = self.sticky(state), first_serial, method.group_size or 1, method.gamma
+        return self.play_request(state, Request(state.policy, state.constants.seeds, *sampling), method.episodes)
+
+    def sticky(self, state: TrainState) -> Tensor:
+        """For the runs whose returns all tie."""
+        is_sticky = state.progress.is_stuck(self._target) | self._method.always_sticky
+        return upload(is_sticky * STICKY, self._backend.device)
 
     def play_request(self, state: TrainState, request: Request, episodes: int) -> Rollouts:
-        """With sticky actions for the runs whose returns all tie."""
         with self._phase("collect"):
             progress, may_scout = state.progress, state.iterations >= state.progress.next_scout[0]
-            sticky = (progress.is_stuck(self._target) | self._method.always_sticky) * STICKY
-            request = request._replace(sticky=upload(sticky, self._backend.device))
             return self._sampler.play(request, episodes, int(progress.room[0]), keep_steps=True, may_scout=may_scout)
 
     def returns_of(self, state: TrainState, episodes: Rollouts) -> Tensor:
@@ -95,7 +101,8 @@ class Steps:
                 gradient, _ = self._cross_entropy(state, episodes, elite, moved)
             with self._phase("update"):
                 gradient = normalization.unfolded_gradient(model, gradient)
-                adam = adam.step(gradient, loss.totals.elite_steps[:, None], state.constants.learning_rates)
+                samples, rates = loss.totals.elite_steps[:, None], state.constants.learning_rates
+                adam = adam.step(gradient, samples, rates, with_numba=self._with_numba)
         if not self._method.normalize:
             return state._replace(adam=adam, policy=adam.weights), loss
         with self._phase("update"):
@@ -121,7 +128,8 @@ class Steps:
         """Only here does the host wait for a GPU."""
         with self._phase("log"):
             returns = episodes.returns
-            figures = fetch(loss.summed, bound, state.policy.sum(1), returns.amin(1), *loss.totals)
+            policy, own = array_on_cpu(state.policy), array_on_cpu(returns)
+            figures = fetch(loss.summed, bound, policy.sum(1), library_of(own).amin(own, 1), *loss.totals)
             summed_loss, reward_bound, _, worst_return, *rest = figures
             totals, before, iterations = Totals(*rest), state.progress, state.iterations + 1
             if not (finite := np.isfinite(figures)).all():
@@ -138,7 +146,7 @@ class Steps:
                 room=np.maximum(before.room, episodes.buffer.time_limit),
                 next_scout=before.next_scout + 4 * iterations if episodes.met_endless else before.next_scout,
                 window_sum=before.window_sum + reward_mean,
-                episodes=0 * reward_mean + episodes.share.total,
+                episodes=np.full(len(reward_mean), float(episodes.share.total)),
                 steps=totals.steps,
                 elites=totals.elites,
                 loss=summed_loss / np.maximum(totals.elite_steps, 1),

@@ -84,10 +84,12 @@ class Stopping:
             if asked_to_stop:
                 stops[:] = Stop.callback
             promising, on_batch = state.progress.reward_mean >= self._target, self._method.stop_on == "batch"
-            scheduled, claims = self._is_scheduled(state, promising), promising & on_batch
-            if not np.count_nonzero(stops | scheduled | claims):
+            scheduled = self._is_scheduled(state, promising)
+            if not (
+                np.count_nonzero(stops) or np.count_nonzero(scheduled) or (on_batch and np.count_nonzero(promising))
+            ):
                 return state, Verdict(spent)
-            began = time.perf_counter()
+            began, claims = time.perf_counter(), promising & on_batch
             exam = Examination(self._method, self._sampler, state, self._target)
             claims |= exam.look((scheduled | (stops > 0)) & ~claims, glance=self._glances)
             scheduled_steps = exam.steps * scheduled
@@ -113,13 +115,16 @@ class Stopping:
         return state._replace(eval_history=history, best_policy=best_policy, progress=progress), verdict
 
     def _is_scheduled(self, state: TrainState, promising: PerRun) -> PerRun:
-        progress, history, gap = state.progress, state.eval_history, state.iterations - state.eval_history.evaluated_at
+        progress, history = state.progress, state.eval_history
         if every := self._config.eval_every:
-            return (gap > 0) & (state.iterations % every == 0)
+            return (history.evaluated_at < state.iterations) & (state.iterations % every == 0)
         if self._glances:  # one that grew long and failed delays the next, but only until training is a fifth longer
             affordable = history.scheduled_steps * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
             overdue = progress.env_steps >= 1.2 * history.steps_at_evaluation
-            return (gap > 0) & (affordable | (overdue & (self._target < math.inf)))
-        likely_steps = progress.mean_length * self._method.eval_episodes
+            return (history.evaluated_at < state.iterations) & (affordable | (overdue & (self._target < math.inf)))
+        likely_steps = progress.steps * (self._method.eval_episodes / progress.episodes[0])
         affordable = (history.scheduled_steps + likely_steps) * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
+        if not np.count_nonzero(is_wanted := promising | affordable):
+            return is_wanted
+        gap = state.iterations - history.evaluated_at
         return (promising & (gap >= history.backoff)) | (affordable & (gap >= _ROUTINE_GAP))

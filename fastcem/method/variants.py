@@ -11,6 +11,7 @@ from fastcem.method.sampler import Rollouts
 from fastcem.method.state import Kept, TrainState
 from fastcem.method.steps import Loss, Steps
 from fastcem.policy.heads import masked
+from fastcem.system.small_ops import as_tensor
 
 _STEP_FIELDS = ("observations", "actions", "masks")
 
@@ -39,7 +40,7 @@ class KeepingElites(Steps):
             return gradient, loss
         buffer = self._as_buffer(state.kept, episodes.buffer)
         summed, kept_gradient = self._backend.cross_entropy(weights, buffer, kept)
-        elite_steps, elites = loss.totals.elite_steps + (buffer.lengths * kept).sum(1), elite.sum(1)
+        elite_steps, elites = as_tensor(loss.totals.elite_steps) + (buffer.lengths * kept).sum(1), elite.sum(1)
         return gradient + kept_gradient, Loss(
             loss.summed + summed, loss.totals._replace(elite_steps=elite_steps, elites=elites)
         )

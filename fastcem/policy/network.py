@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from fastcem.system.small_ops import through_numpy_on_cpu
 from fastcem.tracing.streams import Serial, draw, open_stream
 
 _CHUNK = 4096  # rows whose activations still fit in cache
@@ -36,6 +37,10 @@ class Network:
     def untrained_state(self) -> None:
         return None
 
+    @cached_property
+    def _pieces(self) -> list[int]:
+        return [count for inputs, outputs in pairwise(self.sizes) for count in (inputs * outputs, outputs)]
+
     def matrices(self, weights: Tensor) -> list[Tensor]:
         """Views of [..., weight] weights: an [..., inputs + 1, outputs] matrix a layer."""
         shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(self.sizes)]
@@ -44,7 +49,8 @@ class Network:
 
     def layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Views of one run's weights: an [inputs, outputs] matrix and an [outputs] bias a layer."""
-        return [(matrix[:-1], matrix[-1]) for matrix in self.matrices(weights)]
+        pieces, shapes = weights.split_with_sizes(self._pieces), pairwise(self.sizes)
+        return [(pieces[2 * index].view(shape), pieces[2 * index + 1]) for index, shape in enumerate(shapes)]
 
     def function(self, weights: Tensor) -> Callable[[Tensor], Tensor]:
         return partial(outputs_of, self.layers(weights))
@@ -75,18 +81,13 @@ class Network:
         return outputs_of(rest, (matrix + bias).relu_()) if rest else matrix + bias
 
     def fold(self, weights: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-        first = self.matrices(folded := weights.clone())[0]
-        first[:, :-1] *= scale[..., None]
-        first[:, -1] -= (first[:, :-1] * shift[..., None]).cumsum(1)[:, -1]  # in order, however many runs there are
-        return folded
+        return _folded(weights, shift, scale, units=self.sizes[1])[0]
 
     def unfold(self, folded: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
         return self.fold(folded, -shift * scale, 1 / scale)
 
     def unfold_gradient(self, gradient: Tensor, shift: Tensor, scale: Tensor) -> Tensor:
-        first = self.matrices(unfolded := gradient.clone())[0]
-        first[:, :-1] = (first[:, :-1] - shift[..., None] * first[:, -1:]) * scale[..., None]
-        return unfolded
+        return _unfolded_gradient(gradient, shift, scale, units=self.sizes[1])[0]
 
     def initial_weights(self, seeds: Tensor) -> Tensor:
         """[run, weight], distributed as in `torch.nn.Linear`: uniform within 1 / sqrt(inputs)."""
@@ -113,6 +114,28 @@ class Table(Network):
     def as_layers(self, weights: Tensor) -> list[nn.Module]:
         (matrix, bias), (_, *rest) = self.layers(weights)[0], super().as_layers(weights)
         return [lookup(matrix + bias), *rest]
+
+
+@through_numpy_on_cpu
+def _folded(weights: Any, shift: Any, scale: Any, *, units: int) -> tuple[Tensor]:
+    matrix, bias = _first_layer(folded := weights * 1, scale.shape[1], units)
+    matrix *= scale[..., None]
+    bias -= (matrix * shift[..., None]).cumsum(1)[:, -1:]  # in order, however many runs there are
+    return (folded,)
+
+
+@through_numpy_on_cpu
+def _unfolded_gradient(gradient: Any, shift: Any, scale: Any, *, units: int) -> tuple[Tensor]:
+    matrix, bias = _first_layer(unfolded := gradient * 1, scale.shape[1], units)
+    matrix -= shift[..., None] * bias
+    matrix *= scale[..., None]
+    return (unfolded,)
+
+
+def _first_layer(weights: Any, inputs: int, units: int) -> tuple[Any, Any]:
+    """Views of [run, weight] weights: [run, inputs, units] and [run, 1, units]."""
+    first = weights[:, : (inputs + 1) * units].reshape(len(weights), inputs + 1, units)
+    return first[:, :-1], first[:, -1:]
 
 
 def lookup(rows: Tensor) -> nn.Module:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcem.backends.cpu.jit import helper, kernel
+from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array
 from fastcem.searches.moves import NO_MOVE, below, chances_of_moves, make_move, scramble, subkey, uniform
 from fastcem.searches.spaces import Encoding

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastcem.backends.cpu.jit import helper
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import Array
 from fastcem.searches.spaces import Encoding
 from fastcem.tracing import streams

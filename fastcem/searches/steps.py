@@ -81,7 +81,8 @@ class SearchSteps:
         samples = counts * len(self._encoding.sizes)
         learned = np.arange(ELITES) >= ELITES - counts
         loss, gradient = self._networks.cross_entropy(state.adam.weights, populations.kept[:networks], learned)
-        adam = state.adam.step(gradient, upload(samples, self._device), self._learning_rates)
+        on_cpu = self._device.type == "cpu"
+        adam = state.adam.step(gradient, upload(samples, self._device), self._learning_rates, with_numba=on_cpu)
         imitation = Imitation(loss / max(int(samples.sum()), 1), int(is_elite.sum()))
         return state._replace(populations=populations, adam=adam), imitation
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastcem.errors import InputError
+from fastcem.system.small_ops import array_on_cpu
 
 _OLDEST_CARD = (7, 5)  # the compute capability of a T4
 
@@ -85,10 +86,10 @@ def why_no_kernels(device: torch.device) -> str | None:
     return None
 
 
-def fetch(*figures: Tensor) -> NDArray[np.float64]:
-    """[figure, run] on the host, from [run] tensors. On CUDA, the host waits for all of them at once."""
-    if figures[0].is_cpu:
-        return np.array([figure.numpy() for figure in figures], np.float64)
+def fetch(*figures: Any) -> NDArray[np.float64]:
+    """[figure, run] on the host, from [run] tensors or, on a CPU, arrays. On CUDA, the host waits only once."""
+    if isinstance(figures[0], np.ndarray) or figures[0].is_cpu:
+        return np.array(list(map(array_on_cpu, figures)), np.float64)
     if figures[0].is_mps:  # it has no float64, and float32 would round the counts
         return fetch(*(figure.cpu() for figure in figures))
     return torch.stack([figure.double() for figure in figures]).cpu().numpy()
@@ -96,4 +97,5 @@ def fetch(*figures: Tensor) -> NDArray[np.float64]:
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """CUDA has staged the array by the time that this returns, so only there need the host not wait."""
-    return torch.from_numpy(array).to(device, non_blocking=device.type != "mps")
+    tensor, kind = torch.from_numpy(array), device.type
+    return tensor if kind == "cpu" else tensor.to(device, non_blocking=kind != "mps")

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
 from fastcem.errors import TrainingError
+from fastcem.system.small_ops import as_tensor
 
 Value = TypeVar("Value")
 
@@ -34,13 +35,16 @@ class Ranks:
 
     def share(self, total: int, unit: int = 1) -> "Share":
         """This rank's stretch of so many episodes, in whole units."""
+        if self.size == 1 and total % unit == 0:
+            return Share(self, 0, total, total)
         start, stop = (total // unit * rank // self.size * unit for rank in (self.rank, self.rank + 1))
         return Share(self, start, stop - start, total)
 
-    def add_up(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def add_up(self, *tensors: Any) -> tuple[Any, ...]:
         """Each one's sum over the ranks, in one exchange."""
         if self.size == 1:
             return tensors
+        tensors = tuple(map(as_tensor, tensors))
         by_nccl = tensors[0].is_cuda and distributed.is_nccl_available()
         device = tensors[0].device if by_nccl else torch.device("cpu")
         flat = torch.cat([tensor.flatten().to(device).double() for tensor in tensors])
@@ -88,7 +92,8 @@ class Share(NamedTuple):
         """From [run, this rank's episode] to [run, episode]."""
         if self.ranks.size == 1:
             return own
-        return self.ranks.add_up(torch.nn.functional.pad(own, (self.start, self.total - self.start - self.size)))[0]
+        padded = torch.nn.functional.pad(own, (self.start, self.total - self.start - self.size))
+        return as_tensor(self.ranks.add_up(padded)[0])
 
     def own(self, whole: Tensor) -> Tensor:
         return whole if self.ranks.size == 1 else whole[:, self.start : self.start + self.size].contiguous()

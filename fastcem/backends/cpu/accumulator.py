@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastcem.backends.cpu.jit import helper
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import Array, aligned_zeros
 from fastcem.backends.cpu.sampling import Scratch
-from fastcem.backends.cpu.vector import LANES, Lanes, copy, load, store, transpose
+from fastcem.backends.cpu.vector import LANES, Lanes, copy, lane_numbers, load, prefetch, store
 from fastcem.episodes.buffer import Batch, Layout
 
 
@@ -23,7 +23,8 @@ class Accumulator(NamedTuple):
     latest_masks: Array  # [choice, lane]
     latest_rewards: Array  # [1, lane]
     truncated: Array  # [1, lane]
-    episodes: Array  # [2, lane]: the number of the episode, and of the first of its group
+    rows: Array  # [1, lane]: of the latest step, counting through all lanes
+    episodes: Array  # [1, lane]
     lengths: Array  # [1, lane]
     totals: Array  # [3, lane]: return, score and loss
 
@@ -42,7 +43,8 @@ class Accumulator(NamedTuple):
             latest_masks=aligned_zeros(layout.masks, LANES, dtype=np.uint8),
             latest_rewards=aligned_zeros(1, LANES),
             truncated=aligned_zeros(1, LANES, dtype=np.uint8),
-            episodes=aligned_zeros(2, LANES, dtype=np.int64),
+            rows=aligned_zeros(1, LANES, dtype=np.int64),
+            episodes=aligned_zeros(1, LANES, dtype=np.int64),
             lengths=aligned_zeros(1, LANES, dtype=np.int64),
             totals=aligned_zeros(3, LANES, dtype=np.float64),
         )
@@ -52,20 +54,22 @@ class Accumulator(NamedTuple):
 def accumulate(
     accumulator: Accumulator, steps: Lanes, scratch: Scratch, columns: int, parts: int, slopes: int, masks: int
 ) -> None:
-    """Record, for each lane, the step of its episode with that number."""
-    store(accumulator.lengths, 0, 0, steps)
+    """Record, for each lane, the step of its episode with that number. `latest_observations` must hold it."""
+    store(accumulator.rows, 0, 0, lane_numbers() * accumulator.rewards.shape[1] + steps)
     for part in range(parts):
         store(accumulator.latest_actions, part, 0, load(scratch.actions, part, 0))
-    transpose(accumulator.latest_observations, scratch.activations[0], columns)
     for lane in range(LANES):
-        step = np.uint64(accumulator.lengths[0, lane])  # unsigned, to skip Numba's test for a negative index
-        copy(accumulator.observations[lane, step], accumulator.latest_observations[lane], columns)
-        for part in range(parts):
-            accumulator.actions[lane, step, part] = accumulator.latest_actions[part, lane]
-        for output in range(slopes):
-            accumulator.slopes[lane, step, output] = scratch.slopes[1 + output, lane]
-        for choice in range(masks):
-            accumulator.masks[lane, step, choice] = accumulator.latest_masks[choice, lane]
+        row = accumulator.rows[0, lane]
+        copy(accumulator.observations, row * columns, accumulator.latest_observations, lane * columns, columns)
+        _copy_column(accumulator.actions, row, accumulator.latest_actions, lane, parts)
+        _copy_column(accumulator.slopes, row, scratch.slopes, LANES + lane, slopes)
+        _copy_column(accumulator.masks, row, accumulator.latest_masks, lane, masks)
+
+
+@helper
+def _copy_column(target: Array, row: int, vectors: Array, first: int, count: int) -> None:
+    for index in range(count):
+        copy(target, row * count + index, vectors, first + index * LANES, 1)
 
 
 @helper
@@ -73,12 +77,25 @@ def accumulate_rewards(accumulator: Accumulator, rewards: Lanes) -> None:
     """Of the steps that were recorded last."""
     store(accumulator.latest_rewards, 0, 0, rewards)
     for lane in range(LANES):
-        accumulator.rewards[lane, np.uint64(accumulator.lengths[0, lane])] = accumulator.latest_rewards[0, lane]
+        copy(accumulator.rewards, accumulator.rows[0, lane], accumulator.latest_rewards, lane, 1)
 
 
 @helper
-def put_down(accumulator: Accumulator, lengths: Lanes, returns: Lanes, scores: Lanes, losses: Lanes) -> None:
+def prefetch_rows(batch: Batch[Array], run: int, row: int, columns: int, parts: int, slopes: int) -> int:
+    """Ask the memory for a row of the batch for each lane, so that `emit` does not wait. Returns the next row."""
+    first = run * batch.actions.shape[1] + row
+    prefetch(batch.observations, first * columns, LANES * columns)
+    prefetch(batch.actions, first * parts, LANES * parts)
+    prefetch(batch.slopes, first * slopes, LANES * slopes)
+    return row + LANES
+
+
+@helper
+def put_down(
+    accumulator: Accumulator, episodes: Lanes, lengths: Lanes, returns: Lanes, scores: Lanes, losses: Lanes
+) -> None:
     """Leave every lane's totals where `emit` finds them."""
+    store(accumulator.episodes, 0, 0, episodes)
     store(accumulator.lengths, 0, 0, lengths)
     store(accumulator.totals, 0, 0, returns)
     store(accumulator.totals, 1, 0, scores)
@@ -95,11 +112,17 @@ def emit(accumulator: Accumulator, lane: int, batch: Batch[Array], run: int, row
     batch.scores[run, episode] = accumulator.totals[1, lane]
     batch.losses[run, episode] = accumulator.totals[2, lane]
     batch.truncated[run, episode] = accumulator.truncated[0, lane]
-    if batch.rewards.size:
-        copy(batch.rewards[run, row], accumulator.rewards[lane], length)
-    if batch.masks.size:
-        copy(batch.masks[run, row], accumulator.masks[lane], length * batch.masks.shape[2])
     if batch.actions.size:
-        copy(batch.observations[run, row], accumulator.observations[lane], length * batch.observations.shape[2])
-        copy(batch.actions[run, row], accumulator.actions[lane], length * batch.actions.shape[2])
-        copy(batch.slopes[run, row], accumulator.slopes[lane], length * batch.slopes.shape[2])
+        to, start = run * batch.actions.shape[1] + row, lane * accumulator.rewards.shape[1]
+        _copy_rows(batch.observations, to, accumulator.observations, start, length)
+        _copy_rows(batch.actions, to, accumulator.actions, start, length)
+        _copy_rows(batch.slopes, to, accumulator.slopes, start, length)
+        _copy_rows(batch.masks, to, accumulator.masks, start, length)
+        _copy_rows(batch.rewards, to, accumulator.rewards, start, length)
+
+
+@helper
+def _copy_rows(target: Array, to: int, source: Array, start: int, count: int) -> None:
+    width = target.shape[2]
+    if width:
+        copy(target, to * width, source, start * width, count * width)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcem.backends import traced
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.forward import compute_logits
-from fastcem.backends.cpu.jit import helper, kernel
+from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array, Layers, unflatten
 from fastcem.backends.cpu.sampling import Draw, Scratch, choose, choose_reals, open_stream
 from fastcem.backends.cpu.vector import LANES, as_lanes, load, store
@@ -59,7 +60,7 @@ def _act(
             for output in range(given_outputs.shape[1]):
                 scratch.logits[first_logit + output, lane] = given_outputs[first + lane, output]
         if not given_outputs.size:
-            compute_logits(layers, sizes, scratch.activations, scratch.logits, columns, len(layers.head))
+            compute_logits(layers, sizes, scratch.activations, scratch.logits, len(layers.head))
         for lane, copy in enumerate(copies):
             for choice in range(masks.shape[1]):
                 logit = scratch.logits[first_logit + choice, lane]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.gradient import Backpropagation, Block
-from fastcem.backends.cpu.jit import helper
 from fastcem.backends.cpu.layers import (
     ROWS,
     Array,

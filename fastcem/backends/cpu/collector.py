@@ -1,12 +1,13 @@
 """The `fused` collector on the CPU: launches the rollout kernel."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from fastcem.backends.cpu.accumulator import Accumulator
 from fastcem.backends.cpu.layers import Layers
-from fastcem.backends.cpu.rollout import RolloutSettings, rollout_kernel
+from fastcem.backends.cpu.rollout import RolloutSettings, forward_for, rollout_kernel
 from fastcem.backends.cpu.sampling import Scratch, noise_of
 from fastcem.backends.cpu.vector import LANES
 from fastcem.backends.cpu.workers import Workers
@@ -26,24 +27,24 @@ class CpuCollector(Collector):
         agent: Agent,
         packing: Packing,
         time_limit: int,
-        workers: Workers,
+        threads: int,
         num_envs: int | None,
     ) -> None:
         self.layout = Layout.of(agent, time_limit, packing.slopes)
-        self._agent, self._packing, self._workers, self._tables = agent, packing, workers, dynamics.all_tables
-        self._kernel = rollout_kernel(dynamics, agent, packing)
+        self._agent, self._packing, self._tables = agent, packing, dynamics.all_tables
+        self._workers = Workers(threads, rollout_kernel(dynamics, agent, packing))
         self._sizes = np.array(packing.network.sizes)
         self._step_cost = _STEP_COST + (0 if packing.is_table else packing.network.weight_count)
-        num_envs = num_envs or LANES * workers.count
-        self._threads = min(workers.count, math.ceil(num_envs / LANES))
+        num_envs = num_envs or LANES * threads
+        self._threads = min(threads, math.ceil(num_envs / LANES))
         self._lanes = min(LANES, num_envs // self._threads)
-        self._mean_length = min(time_limit, 32.0)  # of the latest episodes, to judge the next job's size
-        self._memory: dict[int, tuple[Layers, Scratch, Accumulator]] = {}
+        self._mean_length = min(time_limit, 32.0)  # in lanes' steps, of the latest episodes: to judge a job's size
+        self._memory: dict[int, tuple[Any, Scratch, Accumulator]] = {}
 
-    def _memory_of(self, thread: int, steps: int) -> tuple[Layers, Scratch, Accumulator]:
+    def _memory_of(self, thread: int, steps: int) -> tuple[Any, Scratch, Accumulator]:
         if thread not in self._memory or self._memory[thread][-1].actions.shape[1] < steps:
             self._memory[thread] = (
-                Layers.zeros(self._packing),
+                forward_for(self._packing).allocate(self._packing),
                 Scratch.zeros(self._agent, runs_layers=not self._packing.is_table),
                 Accumulator.zeros(self.layout._replace(time_limit=steps)),
             )
@@ -59,23 +60,26 @@ class CpuCollector(Collector):
         runs, episodes = batch.lengths.shape
         weights = packing.free_tables(request.weights) if packing.is_table else request.weights
         settings = RolloutSettings(
-            first_serial=request.first_serial,
+            first_serial=int(request.first_serial),
             group_size=request.group_size,
-            gamma=request.gamma,
+            gamma=float(request.gamma),
             greedy=request.greedy,
             time_limit=buffer.time_limit,
             lanes=self._lanes,
             reach=head.reach,
         )
-        policies = weights.numpy(), self._sizes, request.seeds.numpy(), request.sticky.numpy(), noise_of(request, head)
-        arguments = *policies, settings, self._tables, batch, np.zeros(runs, np.int64)
-        self.lane_steps += LANES * self._workers.run(
-            lambda thread, tickets: self._kernel(
-                *self._memory_of(thread, buffer.time_limit * buffer.keeps_steps), tickets, *arguments
-            ),
+        weights_array, seeds, sticky = (
+            np.ascontiguousarray(each.numpy()) for each in (weights, request.seeds, request.sticky)
+        )
+        policies = weights_array, self._sizes, seeds, sticky, noise_of(request, head)
+        steps = buffer.time_limit * (batch.actions.shape[1] > 0)
+        lane_steps = LANES * self._workers.run(
+            lambda thread: self._memory_of(thread, steps),
+            (*policies, settings, self._tables, batch, np.zeros(runs, np.int64)),
             runs,
             most_threads=min(self._threads, runs * math.ceil(episodes / SHARE)),
             multiply_adds=runs * episodes * self._mean_length * self._step_cost,
         )
+        self.lane_steps += lane_steps
         if runs:
-            self._mean_length = int(batch.lengths.sum()) / batch.lengths.size
+            self._mean_length = lane_steps / batch.lengths.size

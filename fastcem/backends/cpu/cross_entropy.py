@@ -21,10 +21,10 @@ def _chunk_count(episodes: int, weight_count: int) -> int:
 
 
 class CpuCrossEntropy:
-    def __init__(self, packing: Packing, workers: Workers) -> None:
-        self._packing, self._network, self._workers = packing, (network := packing.network), workers
+    def __init__(self, packing: Packing, threads: int) -> None:
+        self._packing, self._network = packing, (network := packing.network)
         self._way = shallow.SHALLOW if shallow.applies_to(packing) else backprop.GENERAL
-        self._kernel = gradient_kernel(self._way, network.sizes[0], packing.free_outputs)
+        self._workers = Workers(threads, gradient_kernel(self._way, network.sizes[0], packing.free_outputs))
         self._sizes = np.array(network.sizes)
         self._memory: dict[int, tuple[Any, ...]] = {}
 
@@ -41,15 +41,16 @@ class CpuCrossEntropy:
         return chunks * 4 * self._network.weight_count + min(chunks, self._workers.count) * per_thread
 
     def __call__(self, weights: Tensor, buffer: EpisodeBuffer, elite: Tensor) -> tuple[Tensor, Tensor]:
-        batch, chosen = buffer.arrays, elite.numpy()
+        batch, chosen = buffer.arrays, np.ascontiguousarray(elite.numpy())
         (runs, episodes), weight_count = chosen.shape, self._network.weight_count
         chunks = _chunk_count(episodes, weight_count)
         gradients = np.empty((runs, chunks, weight_count), np.float32)
-        arguments = (weights.numpy(), self._sizes, batch, chosen, gradients)
         self._workers.run(
-            lambda thread, tickets: self._kernel(*self._memory_of(thread), tickets, *arguments),
+            self._memory_of,
+            (np.ascontiguousarray(weights.numpy()), self._sizes, batch, chosen, gradients),
             runs,
             most_threads=runs * chunks,
-            multiply_adds=int(np.vdot(batch.lengths, chosen)) * weight_count,
+            multiply_adds=int(np.vdot(batch.lengths, chosen)) * weight_count if runs * chunks > 1 else 0,
         )
-        return torch.from_numpy((batch.losses * chosen).sum(1)), torch.from_numpy(gradients.sum(1))
+        summed = gradients.sum(1) if chunks > 1 else gradients[:, 0]
+        return torch.from_numpy((batch.losses * chosen).sum(1)), torch.from_numpy(summed)

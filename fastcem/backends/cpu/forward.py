@@ -1,18 +1,28 @@
 """The policy's network for LANES observations at once, one to a lane."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
-from fastcem.backends.cpu.jit import helper
-from fastcem.backends.cpu.layers import ROWS, Array, Layers, Tile, add_two_products, relu, store_tile
+from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.layers import ROWS, Array, Layers, Tile, add_two_products, relu, store_tile, unflatten
 from fastcem.backends.cpu.vector import as_lanes, gather, load, registers, select, splat, store
+from fastcem.backends.packing import Packing
 
 _MOST_SUMS = 8
 
 
+class Forward(NamedTuple):
+    """A way for the rollout to run a policy. The last two arguments of each helper are the features and outputs."""
+
+    allocate: Callable[[Packing], Any]  # a thread's own form of the weights
+    prepare: Callable[[Array, Array, Any, int, int], None]  # that form, from a run's flat weights and the sizes
+    compute: Callable[[Array, Array, Any, Array, Array, int, int], None]  # likewise, and as `compute_logits`
+
+
 @helper
-def compute_logits(
-    layers: Layers, sizes: Array, activations: Array, logits: Array, features: int, outputs: int
-) -> None:
+def compute_logits(layers: Layers, sizes: Array, activations: Array, logits: Array, outputs: int) -> None:
     """From the observations in `activations[0]`, of [layer, unit, lane], to the free outputs in `logits[1:]`."""
     last = len(sizes) - 3
     for layer in range(last):
@@ -22,21 +32,7 @@ def compute_logits(
             store_tile(activations[layer + 1], unit + ROWS, 0, lower)
 
     store(logits, 0, 0, 0)
-    if last == 0:
-        # Given a constant count of inputs, the compiler unrolls the product.
-        _add_last_layer(layers, 0, activations[0], features, sizes[1], logits, outputs)
-    else:
-        _add_last_layer(layers, last, activations[last], sizes[last], sizes[last + 1], logits, outputs)
-
-
-@helper
-def look_up_logits(table: Array, inputs: Array, logits: Array, outputs: int) -> None:
-    """The same from a `Packing`'s free table, for the states in `inputs[0]`. One that is NaN reads state 0."""
-    state = load(inputs, 0, 0)
-    first = as_lanes(select(state == state, state, 0), np.int32) * outputs
-    store(logits, 0, 0, 0)
-    for output in range(outputs):
-        store(logits, 1 + output, 0, gather(table, first + output))
+    _add_last_layer(layers, last, activations[last], sizes[last], sizes[last + 1], logits, outputs)
 
 
 @helper
@@ -75,3 +71,36 @@ def _add_last_layer(
             store(sums, output, 0, total)
     for output in range(outputs):
         store(logits, 1 + output, 0, load(sums, output, 0))
+
+
+@helper
+def _unflatten(weights: Array, sizes: Array, layers: Layers, features: int, outputs: int) -> None:
+    unflatten(weights, sizes, layers)
+
+
+@helper
+def _run_layers(
+    weights: Array, sizes: Array, layers: Layers, activations: Array, logits: Array, features: int, outputs: int
+) -> None:
+    compute_logits(layers, sizes, activations, logits, outputs)
+
+
+@helper
+def _nothing_to_prepare(table: Array, sizes: Array, nothing: None, features: int, outputs: int) -> None:
+    pass
+
+
+@helper
+def _look_up(
+    table: Array, sizes: Array, nothing: None, activations: Array, logits: Array, features: int, outputs: int
+) -> None:
+    """From a `Packing`'s free table. A state that is NaN reads state 0."""
+    state = load(activations[0], 0, 0)
+    first = as_lanes(select(state == state, state, 0), np.int32) * outputs
+    store(logits, 0, 0, 0)
+    for output in range(outputs):
+        store(logits, 1 + output, 0, gather(table, first + output))
+
+
+LAYERS = Forward(Layers.zeros, _unflatten, _run_layers)
+TABLE = Forward(lambda packing: None, _nothing_to_prepare, _look_up)

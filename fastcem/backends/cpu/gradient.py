@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from fastcem.backends.cpu.jit import helper, kernel
+from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
-from fastcem.backends.cpu.vector import copy, take_ticket
+from fastcem.backends.cpu.vector import clear, copy, prefetch, take_ticket
 from fastcem.backends.packing import Packing
 from fastcem.episodes.buffer import Batch
 
@@ -39,20 +40,32 @@ class Backpropagation(NamedTuple):
 def _gather(
     batch: Batch[Array], elite: Array, run: int, episode: int, step: int, stop: int, block: Block
 ) -> tuple[int, int, int]:
-    """Fill the block from this step of this episode on. Returns the count, and where to go on from."""
-    count, room = 0, len(block.slopes)
-    while count < room and episode < stop:
+    """Fill the block from this step of this episode on. Returns the count, and where to go on from.
+
+    It walks on through a second block, which it only asks the memory for. That arrives while this one is worked on.
+    """
+    room, features, outputs = len(block.slopes), block.observations.shape[1], block.slopes.shape[1]
+    count, place = 0, (episode, step)
+    while count < 2 * room and episode < stop:
         remaining = batch.lengths[run, episode] - step if elite[run, episode] else 0
-        taken = min(remaining, room - count)
-        if taken:
-            row = batch.starts[run, episode] + step
-            copy(block.observations[count], batch.observations[run, row], taken * block.observations.shape[1])
-            copy(block.slopes[count], batch.slopes[run, row], taken * block.slopes.shape[1])
-            count += taken
+        taken, row = (
+            min(remaining, room - count % room),
+            run * batch.slopes.shape[1] + batch.starts[run, episode] + step,
+        )
         episode, step = (episode + 1, 0) if taken == remaining else (episode, step + taken)
-    for index in range(count * block.slopes.shape[1], block.slopes.size):
-        block.slopes.flat[index] = 0  # so that the rest of a short block adds nothing
-    return count, episode, step
+        if count < room:
+            copy(block.observations, count * features, batch.observations, row * features, taken * features)
+            copy(block.slopes, count * outputs, batch.slopes, row * outputs, taken * outputs)
+            place = episode, step
+        else:
+            prefetch(batch.observations, row * features, taken * features)
+            prefetch(batch.slopes, row * outputs, taken * outputs)
+        count += taken
+    count = min(count, room)
+    # So that the rest of a short block adds nothing.
+    clear(block.slopes, count * outputs)
+    clear(block.observations, count * features)
+    return count, place[0], place[1]
 
 
 @cache

@@ -1,4 +1,4 @@
-"""How kernels and their helpers are compiled and cached."""
+"""Makes kernels, and caches them on disk."""
 
 import gc
 import hashlib
@@ -7,38 +7,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from numba.core import caching, event, serialize
-from numba.extending import overload
 
-from fastcem.backends.cpu.lowering import traced_helper as traced_helper
+from fastcem.backends.cpu.compiler import KernelCompiler
 from fastcem.backends.cpu.vector import CPU_FEATURES
 from fastcem.episodes import buffer
 from fastcem.tracing.streams import TO_CHANCE
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Kernels allocate nothing, so Numba's runtime is off: its reference counts are atomic operations on
-# arrays that all threads share.
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
-_INLINE = {**_OPTIONS, "forceinline": True, "no_cfunc_wrapper": True}
-
-
-def stands_in_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Compile a kernel's calls to `original` as the decorated function, inlined to keep vectors in registers."""
-
-    def register(function: Function) -> Function:
-        overload(original, jit_options=_INLINE, strict=False, prefer_literal=True)(lambda *argument_types: function)
-        return function
-
-    return register
-
-
-def helper(function: Function) -> Function:
-    """Let kernels call a function."""
-    return stands_in_for(function)(function)
 
 
 def kernel(function: Callable[..., Any], variant: object) -> Any:
@@ -53,12 +30,18 @@ def kernel(function: Callable[..., Any], variant: object) -> Any:
         f"{variant} {TO_CHANCE} {CPU_FEATURES}".encode() + b"".join(file.read_bytes() for file in files)
     )
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    # Kernels allocate nothing, so Numba's runtime is off: its reference counts are atomic operations on
+    # arrays that all threads share.
+    dispatcher = numba.njit(
+        nogil=True, no_cfunc_wrapper=True, _nrt=False, error_model="numpy", pipeline_class=KernelCompiler
+    )(function)
     dispatcher.compile = _without_collecting_garbage()(dispatcher.compile)
     # If neither the package's folder nor the user's cache is writable, each process compiles.
     with suppress(RuntimeError):
         dispatcher.enable_caching()
         dispatcher._cache._cache_file.__class__ = _CheckedCacheFile
+        # The public method first imports all that Numba can compile, and SciPy, which a cached kernel does not need.
+        dispatcher._cache.load_overload = dispatcher._cache._load_overload
     return dispatcher
 
 

@@ -6,29 +6,28 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fastcem.backends.cpu.jit import helper
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.maths import at_least
-from fastcem.backends.cpu.vector import LANES, Lanes, load, splat, store
+from fastcem.backends.cpu.vector import CACHE_LINE, LANES, Lanes, clear, copy, load, splat, store
 from fastcem.backends.packing import Packing
 
 Array: TypeAlias = NDArray[Any]
 Tile: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 
 ROWS = 4  # of a Tile
-_CACHE_LINE = 64
 
 
 def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> Array:
     """An array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 2 * _CACHE_LINE, np.uint8)
-    offset = -memory.ctypes.data % _CACHE_LINE
+    memory = np.zeros(size + 2 * CACHE_LINE, np.uint8)
+    offset = -memory.ctypes.data % CACHE_LINE
     return memory[offset : offset + size].view(dtype).reshape(shape)
 
 
 def row_length(width: int) -> int:
     """Whole vectors, and an odd number of cache lines, so that a column spreads over all cache sets."""
-    floats_a_line = _CACHE_LINE // 4
+    floats_a_line = CACHE_LINE // 4
     return (-(-width // LANES) * LANES // floats_a_line | 1) * floats_a_line
 
 
@@ -57,14 +56,13 @@ class Layers(NamedTuple):
 @helper
 def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
     """Copy a `Network`'s flat weights into `layers`."""
-    depth, offset = len(sizes) - 2, 0
+    (depth, rows, width), offset = layers.hidden.shape, 0
     for layer in range(depth):
         inputs, units = sizes[layer], sizes[layer + 1]
-        for row in range(inputs + 1):
-            target = layers.hidden[layer, row] if row < inputs else layers.biases[layer]
-            for unit in range(units):
-                target[unit] = weights[offset + unit]
-            offset += units
+        for row in range(inputs):
+            copy(layers.hidden, (layer * rows + row) * width, weights, offset + row * units, units)
+        copy(layers.biases, layer * width, weights, offset + inputs * units, units)
+        offset += (inputs + 1) * units
     units, outputs = sizes[depth], sizes[depth + 1]
     skipped = outputs - len(layers.head)
     for unit in range(units + 1):
@@ -80,25 +78,26 @@ def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
 @helper
 def flatten_gradient(layers: Layers, sizes: Array, gradient: Array) -> None:
     """Move a gradient from `layers` into the flat order, and leave zeros behind."""
-    depth, offset = len(sizes) - 2, 0
+    (depth, rows, width), offset = layers.hidden.shape, 0
     for layer in range(depth):
         inputs, units = sizes[layer], sizes[layer + 1]
-        for row in range(inputs + 1):
-            source = layers.hidden[layer, row] if row < inputs else layers.biases[layer]
-            for unit in range(units):
-                gradient[offset + unit], source[unit] = source[unit], 0
-            offset += units
+        for row in range(inputs):
+            copy(gradient, offset + row * units, layers.hidden, (layer * rows + row) * width, units)
+        copy(gradient, offset + inputs * units, layers.biases, layer * width, units)
+        offset += (inputs + 1) * units
     units, outputs = sizes[depth], sizes[depth + 1]
     skipped = outputs - len(layers.head)
     for unit in range(units + 1):
         total = np.float32(0)
         for output in range(outputs - skipped):
-            source, index = (layers.head[output], unit) if unit < units else (layers.biases[depth], output)
-            total += source[index]
-            gradient[offset + skipped + output], source[index] = source[index], 0
+            slope = layers.head[output, unit] if unit < units else layers.biases[depth, output]
+            gradient[offset + skipped + output], total = slope, total + slope
         if skipped:
             gradient[offset] = -total
         offset += outputs
+    clear(layers.hidden, 0)
+    clear(layers.biases, 0)
+    clear(layers.head, 0)
 
 
 @helper

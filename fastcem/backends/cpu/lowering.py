@@ -14,9 +14,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import typeof, types
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import lower_builtin
 
+from fastcem.backends.cpu.compiler import make_callable
 from fastcem.backends.cpu.vector import as_reals, gather, select
 from fastcem.tracing import xp
 from fastcem.tracing.streams import TO_CHANCE
@@ -64,7 +63,7 @@ class Lowering:
 
     def run(self, source: str, kinds: Any, values: Any) -> Operand:
         long = {name: getattr(xp, name) for name in re.findall(r"xp\.(\w+)", source) if name not in _INSTRUCTIONS}
-        long["to_chance"] = traced_helper(TO_CHANCE)
+        long["to_chance"] = _to_chance
         self._frequent = {function for name, function in long.items() if source.count(f"{name}(") > _MOST_INLINED}
         calls = {name: partial(self.call, function) for name, function in (_INSTRUCTIONS | long).items()}
         arguments = [Operand(self, *pair) for pair in zip(kinds, values, strict=True)]
@@ -117,18 +116,14 @@ def traced_helper(source: str) -> Any:
     function = define(source)
 
     @cache
-    def result_of(typing: Any, kinds: tuple[Any, ...]) -> Any:
-        return Lowering(typing).run(source, kinds, [None] * len(kinds)).kind
-
-    class Typing(AbstractTemplate):  # type: ignore[misc]
-        key = function
-
-        def generic(self, kinds: tuple[Any, ...], keywords: Any) -> Any:
-            return result_of(self.context, kinds)(*kinds)
+    def signature_of(typing: Any, kinds: tuple[Any, ...]) -> Any:
+        return Lowering(typing).run(source, kinds, [None] * len(kinds)).kind(*kinds)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return Lowering(context.typing_context, context, builder).run(source, signature.args, values).value
 
-    infer_global(function, types.Function(Typing))
-    lower_builtin(function, types.VarArg(types.Any))(generate)
+    make_callable(function, signature_of, generate)
     return function
+
+
+_to_chance = traced_helper(TO_CHANCE)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastcem.backends.cpu.jit import helper, stands_in_for
+from fastcem.backends.cpu.compiler import helper, stands_in_for
 from fastcem.backends.cpu.vector import Lanes, as_lanes, multiply_add, reinterpret, select
 from fastcem.tracing import xp
 

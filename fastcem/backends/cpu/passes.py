@@ -12,7 +12,7 @@ from fastcem.backends.cpu.forward import compute_logits
 from fastcem.backends.cpu.gradient import Block
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
-from fastcem.backends.cpu.vector import LANES, copy
+from fastcem.backends.cpu.vector import LANES, clear, copy
 from fastcem.backends.packing import Packing
 from fastcem.policy.network import Network
 
@@ -26,7 +26,7 @@ def _forward(
         for lane in range(count):
             for column in range(rows.shape[1]):
                 activations[0, column, lane] = rows[first + lane, column]
-        compute_logits(layers, sizes, activations, logits, rows.shape[1], outputs.shape[1])
+        compute_logits(layers, sizes, activations, logits, outputs.shape[1])
         for lane in range(count):
             for output in range(outputs.shape[1]):
                 outputs[first + lane, output] = logits[1 + output, lane]
@@ -46,10 +46,9 @@ def _backward(
     features, outputs = rows.shape[1], slopes.shape[1]
     for first in range(0, len(rows), backprop.SAMPLES):
         count = min(backprop.SAMPLES, len(rows) - first)
-        copy(block.observations, rows[first], count * features)
-        copy(block.slopes, slopes[first], count * outputs)
-        for index in range(count * outputs, block.slopes.size):
-            block.slopes.flat[index] = 0
+        copy(block.observations, 0, rows, first * features, count * features)
+        copy(block.slopes, 0, slopes, first * outputs, count * outputs)
+        clear(block.slopes, count * outputs)
         backprop.add_gradient(layers, sums, sizes, block, workspace, count, features, outputs)
     flatten_gradient(sums, sizes, gradient)
 

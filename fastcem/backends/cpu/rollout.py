@@ -7,15 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastcem.backends import traced
-from fastcem.backends.cpu.accumulator import Accumulator, accumulate, accumulate_rewards, emit, put_down
-from fastcem.backends.cpu.forward import compute_logits, look_up_logits
-from fastcem.backends.cpu.jit import helper, kernel, traced_helper
-from fastcem.backends.cpu.layers import Array, Layers, unflatten
+from fastcem.backends.cpu import pivoted
+from fastcem.backends.cpu.accumulator import Accumulator, accumulate, accumulate_rewards, emit, prefetch_rows, put_down
+from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.forward import LAYERS, TABLE, Forward
+from fastcem.backends.cpu.jit import kernel
+from fastcem.backends.cpu.layers import Array
+from fastcem.backends.cpu.lowering import traced_helper
 from fastcem.backends.cpu.sampling import Draw, Scratch, choose, choose_reals, open_stream
 from fastcem.backends.cpu.vector import (
     Lanes,
     as_lanes,
     lane_bits,
+    lane_numbers,
     load,
     load_rows,
     lowest_lane,
@@ -23,6 +27,7 @@ from fastcem.backends.cpu.vector import (
     store,
     store_rows,
     take_ticket,
+    transpose,
     zero_vectors,
 )
 from fastcem.backends.packing import Packing
@@ -74,28 +79,34 @@ def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int
     return first, first + SHARE * time_limit
 
 
+def forward_for(packing: Packing) -> Forward:
+    return TABLE if packing.is_table else pivoted.PIVOTED if pivoted.applies_to(packing) else LAYERS
+
+
 def rollout_kernel(dynamics: Dynamics, agent: Agent, packing: Packing) -> Any:
-    """The kernel for one environment. Hidden widths and depth are arguments, and need no compiling."""
-    features = 0 if packing.is_table else packing.network.sizes[0]
-    state_size = len(dynamics.trace.is_condition)
-    return _rollout_kernel(
-        dynamics.sources, state_size, features, packing.free_outputs, agent.head.choices, agent.mask_size
-    )
+    """The kernel for one environment and one way forward. Hidden widths are arguments, and need no compiling."""
+    sizes = len(dynamics.trace.is_condition), agent.features.columns, packing.free_outputs, packing.slopes
+    return _rollout_kernel(dynamics.sources, forward_for(packing), *sizes, agent.head.choices, agent.mask_size)
 
 
 @cache
 def _rollout_kernel(
-    sources: Sources, state_size: int, features: int, outputs: int, choices: tuple[int, ...], masks: int
+    sources: Sources,
+    forward: Forward,
+    state_size: int,
+    columns: int,
+    outputs: int,
+    slopes: int,
+    choices: tuple[int, ...],
+    masks: int,
 ) -> Any:
     reset, observe, step, mask = map(traced_helper, sources)
-    is_table, slopes, gaussian = not features, outputs if features else 0, not choices
+    prepare, compute_logits, gaussian = forward.prepare, forward.compute, not choices
     parts, first_logit, masked = len(choices) or outputs, int(len(choices) > 1), masks > 0
-
-    columns = features or 1
     counts = choices or (0,)  # Numba types the branch that is not taken too
 
     def play(
-        layers: Layers,
+        policy: Any,
         scratch: Scratch,
         accumulator: Accumulator,
         tickets: Array,
@@ -115,21 +126,21 @@ def _rollout_kernel(
         for run in range(runs):
             if tickets[run] * SHARE >= episode_count:
                 continue  # other threads have taken all of this run
-            if not is_table:
-                unflatten(weights[run], sizes, layers)
-            store(accumulator.episodes, 0, 0, IDLE)
+            own_weights = weights[run]
+            prepare(own_weights, sizes, policy, columns, outputs)
+            episodes = firsts = as_lanes(IDLE, np.int64)  # each lane's episode, and the first of its group
             seed = as_lanes(seeds[run], np.int64)
             stream = world = seed, seed
             state = zero_vectors(state_size)
             length, total, score, loss, discount = fresh_totals
             playing = ended = length == 0
             free_lanes, last_started = (1 << settings.lanes) - 1, IDLE
-            row = stretch_end = 0
+            row = stretch_end = reserved = 0
 
             while True:
                 if free_lanes:
                     # Emit the episodes that have ended, and start the next ones in their lanes at once.
-                    put_down(accumulator, length, total, score, loss)
+                    put_down(accumulator, episodes, length, total, score, loss)
                     while free_lanes:
                         lane = lowest_lane(free_lanes)
                         free_lanes &= free_lanes - 1
@@ -141,25 +152,25 @@ def _rollout_kernel(
                             row += steps
                         if last_started < episode_count:
                             last_started = _next_episode(last_started, tickets, run)
-                        accumulator.episodes[0, lane] = last_started if last_started < episode_count else IDLE
-                        accumulator.episodes[1, lane] = last_started - last_started % settings.group_size
-                    episodes = load(accumulator.episodes, 0, 0)
+                        is_free = lane_numbers() == lane
+                        episodes = select(is_free, last_started if last_started < episode_count else IDLE, episodes)
+                        firsts = select(is_free, last_started - last_started % settings.group_size, firsts)
                     playing = episodes != IDLE
                     if not lane_bits(playing):
                         break
-                    stream = world = open_stream(seed, settings.first_serial + episodes)
-                    if settings.group_size > 1:
-                        world = open_stream(seed, settings.first_serial + load(accumulator.episodes, 1, 0))
-                    state = select(ended, reset(world, tables), state)
                     totals = length, total, score, loss, discount
                     length, total, score, loss, discount = select(ended, fresh_totals, totals)
+                    if lane_bits(ended & playing):
+                        stream = world = open_stream(seed, settings.first_serial + episodes)
+                        if settings.group_size > 1:
+                            world = open_stream(seed, settings.first_serial + firsts)
+                        state = select(ended, reset(world, tables), state)
+                        store_rows(scratch.activations[0], observe(state, tables))
 
-                store_rows(scratch.activations[0], observe(state, tables))
+                if batch.actions.size:
+                    transpose(accumulator.latest_observations, scratch.activations[0], columns)
                 poison = _poison(scratch.activations[0], columns)
-                if is_table:
-                    look_up_logits(weights[run], scratch.activations[0], scratch.logits, outputs)
-                else:
-                    compute_logits(layers, sizes, scratch.activations, scratch.logits, features, outputs)
+                compute_logits(own_weights, sizes, policy, scratch.activations, scratch.logits, columns, outputs)
                 if masked:
                     store_rows(accumulator.latest_masks, mask(state, tables))
                     _forbid(accumulator.latest_masks, scratch.logits, first_logit)
@@ -167,13 +178,16 @@ def _rollout_kernel(
                 if gaussian:
                     loss += choose_reals(scratch, 0, 1, draw, noise[run], settings.reach)
                 else:
-                    first: Any = np.int64(first_logit)  # as a literal, it would have `choose` compiled twice
+                    first = first_logit
                     for part in range(parts):
                         loss += choose(scratch, part, first, counts[part], draw, masked)
                         first += counts[part]
                 state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
+                # Observed now, so that the recording below runs while the physics waits for its long chains.
+                store_rows(scratch.activations[0], observe(state, tables))
                 if batch.actions.size:
                     accumulate(accumulator, length, scratch, columns, parts, slopes, masks)
+                    reserved = prefetch_rows(batch, run, reserved if reserved > row else row, columns, parts, slopes)
                 if batch.rewards.size:
                     accumulate_rewards(accumulator, reward + poison)
                 total, score, discount = total + reward + poison, score + discount * reward, discount * settings.gamma
@@ -186,4 +200,6 @@ def _rollout_kernel(
                 free_lanes, rounds = lane_bits(ended), rounds + 1
         return rounds
 
-    return kernel(play, (sources, traced.SOURCES, features, outputs, choices, masks))
+    return kernel(
+        play, (sources, traced.SOURCES, prepare.__module__, prepare.__name__, columns, outputs, choices, masks)
+    )

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcem.backends import traced
-from fastcem.backends.cpu.jit import helper, traced_helper
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import ROWS, Array, aligned_zeros
+from fastcem.backends.cpu.lowering import traced_helper
 from fastcem.backends.cpu.maths import at_least, exp, log
 from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, store
 from fastcem.episodes.interfaces import Request
@@ -47,8 +48,9 @@ class Scratch(NamedTuple):
 
 def noise_of(request: Request, head: Head) -> Array:
     """[run, real part]."""
+    shape = request.seeds.shape[0], head.reals
     if request.noise is None:
-        return np.full((len(request.seeds), head.reals), float(head.noise))
+        return np.full(shape, float(head.noise)) if head.reals else np.empty(shape)
     return request.noise.numpy().astype(np.float64)
 
 

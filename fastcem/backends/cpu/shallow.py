@@ -2,21 +2,37 @@
 
 With a 1 appended to the observation x, an output is the sum of head[u] * relu(W[:, u] . x), and the
 loss has some slope s at it. Let T[:, u] be the sum of s * x over the samples at which unit u is on.
-Then the gradient is T[:, u] * head[u] for W[:, u], and W[:, u] . T[:, u] for head[u]. T takes only
-additions, which run beside the multiply-adds of the forward pass, and no activation is ever stored.
-Each output has a T of its own.
+Then the gradient is T[:, u] * head[u] for W[:, u], and W[:, u] . T[:, u] for head[u]. Each output has
+a T of its own, and no activation is ever stored.
+
+T is summed a group of samples at a time, as in the method of the Four Russians. A small table holds the sum of every
+subset of the group, and the bits that say where a unit is on are its index into that table.
 """
 
 import numpy as np
 
+from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.gradient import Backpropagation, Block
-from fastcem.backends.cpu.jit import helper
 from fastcem.backends.cpu.layers import Array, Layers, add_to, aligned_zeros
-from fastcem.backends.cpu.vector import LANES, Lanes, load, registers, select, splat, store
+from fastcem.backends.cpu.vector import (
+    ENTRIES,
+    LANES,
+    Lanes,
+    as_lanes,
+    copy,
+    lane_numbers,
+    load,
+    permute,
+    registers,
+    reinterpret,
+    splat,
+    store,
+)
 from fastcem.backends.packing import Packing
 
-SAMPLES = 256
-MOST_TOTALS = 8  # rows of T, beyond which it and W no longer fit in the registers
+SAMPLES = 96
+GROUP = ENTRIES.bit_length() - 1  # samples
+MOST_TOTALS = 8 * GROUP  # rows of T, beyond which the general way is as fast
 
 
 def applies_to(packing: Packing) -> bool:
@@ -26,72 +42,85 @@ def applies_to(packing: Packing) -> bool:
 
 @helper
 def add_gradient(
-    layers: Layers, sums: Layers, sizes: Array, block: Block, scaled: Array, count: int, features: int, outputs: int
+    layers: Layers, sums: Layers, sizes: Array, block: Block, tables: Array, count: int, features: int, outputs: int
 ) -> None:
-    observations, slopes, matrix = block.observations, block.slopes, layers.hidden[0]
-    _scale(observations, slopes, scaled, count, features, outputs)
-    totals, first_bias = registers(MOST_TOTALS), features * outputs  # a row for each output and feature, then the 1s
+    groups, rows = (count + GROUP - 1) // GROUP, outputs * (features + 1)
+    _fill_tables(block, tables, groups, features, outputs)
+    totals, negated = registers(MOST_TOTALS), registers(MOST_TOTALS)
     for unit in range(0, sizes[1], LANES):
-        bias = load(layers.biases, 0, unit)
-        for row in range(first_bias + outputs):
+        for row in range(rows):
             store(totals, row, 0, 0)
-        activation = _weighted_sum(observations, 0, matrix, unit, bias, features)
-        for sample in range(count):
-            on = activation > 0
-            # A sample ahead, so that the additions below need not wait for this chain of multiply-adds.
-            activation = _weighted_sum(observations, sample + 1, matrix, unit, bias, features)
-            for output in range(outputs):
-                _add_where(on, totals, first_bias + output, splat(slopes, sample, output))
-            for row in range(first_bias):
-                _add_where(on, totals, row, splat(scaled, 0, sample * first_bias + row))
+        for feature in range(features + 1):
+            weights = load(layers.hidden[0], feature, unit) if feature < features else load(layers.biases, 0, unit)
+            store(negated, feature, 0, 0 - weights)
+        index = _where_on(block.observations, 0, negated, features)
+        for group in range(groups):
+            # A group ahead, so that the additions below need not wait for its chains of multiply-adds.
+            following = _where_on(block.observations, group + 1, negated, features)
+            for row in range(rows):
+                store(totals, row, 0, load(totals, row, 0) + permute(tables, 0, (group * rows + row) * ENTRIES, index))
+            index = following
 
         for output in range(outputs):
-            head, bias_total = load(layers.head, output, unit), load(totals, first_bias + output, 0)
-            add_to(sums.biases, 0, unit, head * bias_total)
-            head_gradient = bias * bias_total
-            for feature in range(features):
-                total = load(totals, output * features + feature, 0)
-                add_to(sums.hidden[0], feature, unit, head * total)
-                head_gradient += load(matrix, feature, unit) * total
-            add_to(sums.head, output, unit, head_gradient)
+            head, head_gradient = load(layers.head, output, unit), load(sums.head, output, unit)
+            for feature in range(features + 1):
+                total = load(totals, output * (features + 1) + feature, 0)
+                head_gradient -= load(negated, feature, 0) * total
+                if feature < features:
+                    add_to(sums.hidden[0], feature, unit, head * total)
+                else:
+                    add_to(sums.biases, 0, unit, head * total)
+            store(sums.head, output, unit, head_gradient)
 
     for output in range(outputs):
-        first = second = third = fourth = np.float32(0)  # four sums, so that none waits; past `count` are zeros
-        for sample in range(0, count, 4):
-            first, second = first + slopes[sample, output], second + slopes[sample + 1, output]
-            third, fourth = third + slopes[sample + 2, output], fourth + slopes[sample + 3, output]
-        sums.biases[1, output] += (first + second) + (third + fourth)
+        bias_sum = np.float32(0)
+        for group in range(groups):  # the last entry of a table is the sum of the whole group
+            bias_sum += tables[0, (group * rows + (output + 1) * (features + 1)) * ENTRIES - 1]
+        sums.biases[1, output] += bias_sum
 
 
 @helper
-def _add_where(on: Lanes, totals: Array, row: int, value: Lanes) -> None:
-    total = load(totals, row, 0)
-    store(totals, row, 0, select(on, total + value, total))
+def _where_on(observations: Array, group: int, negated: Array, features: int) -> Lanes:
+    """A bit for each sample of the group, the first highest. It is the sign of the unit's negated level."""
+    bits = as_lanes(0, np.int32)
+    for member in range(GROUP):
+        level, first = load(negated, features, 0), (group * GROUP + member) * features
+        for feature in range(features):
+            level += splat(observations, 0, first + feature) * load(negated, feature, 0)
+        bits = (bits << 1) | ((reinterpret(level, np.int32) >> 31) & 1)
+    return bits
 
 
 @helper
-def _scale(observations: Array, slopes: Array, scaled: Array, count: int, features: int, outputs: int) -> None:
-    """Each sample's slopes times its features, with flat indices, whose constant stride lets LLVM vectorise."""
-    for sample in range(count):
+def _fill_tables(block: Block, tables: Array, groups: int, features: int, outputs: int) -> None:
+    """[group, output, feature or the 1, entry]."""
+    slopes, table = registers(GROUP), registers(1)
+    for group in range(groups):
         for output in range(outputs):
+            sample, first = group * GROUP, (group * outputs + output) * (features + 1) * ENTRIES
+            total = as_lanes(0, np.float32)
+            for member in range(GROUP):
+                is_in = as_lanes((lane_numbers() >> (GROUP - 1 - member)) & 1, np.float32)
+                slope = is_in * splat(block.slopes, 0, (sample + member) * outputs + output)
+                store(slopes, member, 0, slope)
+                total += slope
+            store(table, 0, 0, total)
+            copy(tables, first + features * ENTRIES, table, 0, ENTRIES)
             for feature in range(features):
-                product = slopes.flat[sample * outputs + output] * observations.flat[sample * features + feature]
-                scaled.flat[(sample * outputs + output) * features + feature] = product
+                total = as_lanes(-0.0, np.float32)
+                for member in range(GROUP):
+                    total += load(slopes, member, 0) * splat(
+                        block.observations, 0, (sample + member) * features + feature
+                    )
+                store(table, 0, 0, total)
+                copy(tables, first + feature * ENTRIES, table, 0, ENTRIES)
 
 
 @helper
-def _weighted_sum(observations: Array, sample: int, matrix: Array, unit: int, bias: Lanes, features: int) -> Lanes:
-    total = bias
-    for feature in range(features):
-        total += splat(observations, sample, feature) * load(matrix, feature, unit)
-    return total
-
-
-@helper
-def _nothing_to_prepare(layers: Layers, sizes: Array, scaled: Array) -> None:
+def _nothing_to_prepare(layers: Layers, sizes: Array, tables: Array) -> None:
     pass
 
 
 SHALLOW = Backpropagation(
-    SAMPLES, lambda sizes: aligned_zeros(1, SAMPLES * MOST_TOTALS), _nothing_to_prepare, add_gradient
+    SAMPLES, lambda sizes: aligned_zeros(1, SAMPLES // GROUP * MOST_TOTALS * ENTRIES), _nothing_to_prepare, add_gradient
 )

@@ -24,6 +24,11 @@ Lanes: TypeAlias = Any  # a Vector, in a kernel's annotations
 # multiply-add and still leave registers for the operands.
 CPU_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 LANES = 32 if "+avx512f" in CPU_FEATURES else 16
+# The numbers that one instruction can choose among, lane by lane, and its name. Any CPU can choose between two.
+ENTRIES, _PERMUTE = (
+    (16, "avx512.permvar.sf.512") if LANES == 32 else (8, "avx2.permps") if "+avx2" in CPU_FEATURES else (2, None)
+)
+CACHE_LINE = 64  # bytes
 _WIDEST_SHUFFLE = 16  # vectors; more take LLVM seconds
 
 
@@ -272,6 +277,29 @@ def gather(typing: Any, array: Any, indices: Any) -> Any:
 
 
 @intrinsic
+def permute(typing: Any, matrix: Any, row: Any, column: Any, indices: Any) -> Any:
+    """`matrix[row, column + indices[lane]]` in each lane, for float32 numbers and int32 indices below ENTRIES."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first, kind = (
+            _address(context, builder, signature, values, types.float32),
+            ir.VectorType(ir.FloatType(), ENTRIES),
+        )
+        table, chosen = builder.load(builder.bitcast(first, kind.as_pointer()), align=4), values[3]
+        if not _PERMUTE:
+            options = (builder.shuffle_vector(table, table, _indices([entry] * LANES)) for entry in (0, 1))
+            return builder.select(builder.icmp_signed("==", chosen, chosen.type(None)), *options)
+        halves = [builder.shuffle_vector(chosen, chosen, _indices(range(at, at + ENTRIES))) for at in (0, ENTRIES)]
+        function_type = ir.FunctionType(kind, [kind, halves[0].type])
+        function = cgutils.get_or_insert_function(builder.module, function_type, f"llvm.x86.{_PERMUTE}")
+        return builder.shuffle_vector(
+            *(builder.call(function, [table, half]) for half in halves), _indices(range(LANES))
+        )
+
+    return Vector(types.float32)(matrix, types.intp, types.intp, indices), generate
+
+
+@intrinsic
 def splat(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column]` in every lane."""
 
@@ -333,17 +361,53 @@ def transpose(typing: Any, matrix: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
-def copy(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    """Copy `count` numbers, from where one array starts to where another does, past the end of a row too."""
+def copy(typing: Any, target: Any, to: Any, source: Any, start: Any, count: Any) -> Any:
+    """`target.flat[to : to + count] = source.flat[start : start + count]`."""
     if target.dtype != source.dtype:
         return None
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        to = context.make_array(target)(context, builder, values[0]).data
-        start = context.make_array(source)(context, builder, values[1]).data
-        cgutils.raw_memcpy(builder, to, start, values[2], target.dtype.bitwidth // 8)
+        places = [
+            builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+            for kind, array, offset in [(target, *values[:2]), (source, *values[2:4])]
+        ]
+        cgutils.raw_memcpy(builder, *places, values[4], target.dtype.bitwidth // 8)
 
-    return types.void(target, source, types.intp), generate
+    return types.void(target, types.intp, source, types.intp, types.intp), generate
+
+
+@intrinsic
+def clear(typing: Any, array: Any, start: Any) -> Any:
+    """`array.flat[start:] = 0`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        own = context.make_array(array)(context, builder, values[0])
+        size = builder.mul(builder.sub(own.nitems, values[1]), own.itemsize)
+        cgutils.memset(builder, builder.gep(own.data, [values[1]]), size, 0)
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Start to bring `array.flat[start : start + count]` into the cache. It may reach past the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data, options = context.make_array(array)(context, builder, values[0]).data, [0, 2, 1]  # read, level 2, data
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        stop, line = builder.add(*values[1:]), cgutils.intp_t(8 * CACHE_LINE // array.dtype.bitwidth)
+        with cgutils.for_range_slice(builder, values[1], stop, line) as (offset, _):
+            place = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+            builder.call(function, [place, *map(cgutils.int32_t, options)])
+
+    return types.void(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def lane_numbers(typing: Any) -> Any:
+    vector = Vector(types.int64)
+    return vector(), lambda context, builder, signature, values: context.get_value_type(vector)(list(range(LANES)))
 
 
 @intrinsic(prefer_literal=True)

@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from typing import Any
 
+import numba
 import numpy as np
 
 from fastcem.backends.cpu.layers import Array
@@ -23,24 +25,42 @@ def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
 
 
 class Workers:
-    def __init__(self, count: int) -> None:
-        self.count = count
+    """The kernel takes a thread's own memory, a counter of work for each run, and then the arguments.
 
-    def run(self, job: Callable[[int, Array], int], runs: int, *, most_threads: int, multiply_adds: float) -> int:
-        """Call `job(thread, tickets)` on as many threads as pay, and add up what they return.
+    Their types must be the same in every launch, since to look at them takes longer than a small job.
+    """
 
-        They take work from a counter a run.
-        """
+    def __init__(self, count: int, kernel: Any) -> None:
+        self.count, self._kernel = count, kernel
+        self._compiled: Callable[..., int] | None = None
+
+    def run(
+        self,
+        memory_of: Callable[[int], tuple[Any, ...]],
+        arguments: tuple[Any, ...],
+        runs: int,
+        *,
+        most_threads: int,
+        multiply_adds: float,
+    ) -> int:
+        """On as many threads as pay. It adds up what they return."""
         threads = max(1, min(self.count, most_threads, int(multiply_adds / _WORTH_A_THREAD)))
-        tickets = np.zeros(runs, np.int64)
+        tickets: Array = np.zeros(runs, np.int64)
+        if not (compiled := self._compiled):
+            kinds = tuple(map(numba.typeof, (*memory_of(0), tickets, *arguments)))
+            compiled = self._compiled = self._kernel.compile(kinds)
+
+        def job(thread: int) -> int:
+            return compiled(*memory_of(thread), tickets, *arguments)
+
         # A kernel cannot hear Ctrl-C, so during a long job this thread only listens.
         takes_part = multiply_adds < _LONG_JOB
         if takes_part and threads == 1:
-            return job(0, tickets)
+            return job(0)
         pool = _pool(self.count, os.getpid())
-        futures = [pool.submit(job, thread, tickets) for thread in range(takes_part, threads)]
+        futures = [pool.submit(job, thread) for thread in range(takes_part, threads)]
         try:
-            total = job(0, tickets) if takes_part else 0
+            total = job(0) if takes_part else 0
             for future in futures:
                 while wait([future], timeout=0.1).not_done:  # on Windows, an endless wait is deaf too
                     pass
