@@ -23,13 +23,14 @@ class Accumulator(NamedTuple):
     latest_masks: Array  # [choice, lane]
     latest_rewards: Array  # [1, lane]
     truncated: Array  # [1, lane]
+    states: Array  # [part of the state, lane]
     rows: Array  # [1, lane]: of the latest step, counting through all lanes
     episodes: Array  # [1, lane]
     lengths: Array  # [1, lane]
     totals: Array  # [3, lane]: return, score and loss
 
     @classmethod
-    def zeros(cls, layout: Layout) -> "Accumulator":
+    def zeros(cls, layout: Layout, state_size: int) -> "Accumulator":
         steps = layout.time_limit | 15  # off a power of two, or all lanes would write to the same cache sets
         action_dtype = str(layout.action_dtype).removeprefix("torch.")
         return cls(
@@ -43,6 +44,7 @@ class Accumulator(NamedTuple):
             latest_masks=aligned_zeros(layout.masks, LANES, dtype=np.uint8),
             latest_rewards=aligned_zeros(1, LANES),
             truncated=aligned_zeros(1, LANES, dtype=np.uint8),
+            states=aligned_zeros(state_size, LANES, dtype=np.float64),
             rows=aligned_zeros(1, LANES, dtype=np.int64),
             episodes=aligned_zeros(1, LANES, dtype=np.int64),
             lengths=aligned_zeros(1, LANES, dtype=np.int64),
@@ -114,15 +116,10 @@ def emit(accumulator: Accumulator, lane: int, batch: Batch[Array], run: int, row
     batch.truncated[run, episode] = accumulator.truncated[0, lane]
     if batch.actions.size:
         to, start = run * batch.actions.shape[1] + row, lane * accumulator.rewards.shape[1]
-        _copy_rows(batch.observations, to, accumulator.observations, start, length)
-        _copy_rows(batch.actions, to, accumulator.actions, start, length)
-        _copy_rows(batch.slopes, to, accumulator.slopes, start, length)
-        _copy_rows(batch.masks, to, accumulator.masks, start, length)
-        _copy_rows(batch.rewards, to, accumulator.rewards, start, length)
-
-
-@helper
-def _copy_rows(target: Array, to: int, source: Array, start: int, count: int) -> None:
-    width = target.shape[2]
-    if width:
-        copy(target, to * width, source, start * width, count * width)
+        columns, parts, slopes = batch.observations.shape[2], batch.actions.shape[2], batch.slopes.shape[2]
+        masks, rewards = batch.masks.shape[2], batch.rewards.shape[2]
+        copy(batch.observations, to * columns, accumulator.observations, start * columns, length * columns)
+        copy(batch.actions, to * parts, accumulator.actions, start * parts, length * parts)
+        copy(batch.slopes, to * slopes, accumulator.slopes, start * slopes, length * slopes)
+        copy(batch.masks, to * masks, accumulator.masks, start * masks, length * masks)
+        copy(batch.rewards, to * rewards, accumulator.rewards, start * rewards, length * rewards)

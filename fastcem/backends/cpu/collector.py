@@ -33,7 +33,7 @@ class CpuCollector(Collector):
         self.layout = Layout.of(agent, time_limit, packing.slopes)
         self._agent, self._packing, self._tables = agent, packing, dynamics.all_tables
         self._workers = Workers(threads, rollout_kernel(dynamics, agent, packing))
-        self._sizes = np.array(packing.network.sizes)
+        self._sizes, self._state_size = np.array(packing.network.sizes), len(dynamics.trace.is_condition)
         self._step_cost = _STEP_COST + (0 if packing.is_table else packing.network.weight_count)
         num_envs = num_envs or LANES * threads
         self._threads = min(threads, math.ceil(num_envs / LANES))
@@ -46,7 +46,7 @@ class CpuCollector(Collector):
             self._memory[thread] = (
                 forward_for(self._packing).allocate(self._packing),
                 Scratch.zeros(self._agent, runs_layers=not self._packing.is_table),
-                Accumulator.zeros(self.layout._replace(time_limit=steps)),
+                Accumulator.zeros(self.layout._replace(time_limit=steps), self._state_size),
             )
         return self._memory[thread]
 

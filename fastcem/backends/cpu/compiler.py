@@ -17,6 +17,16 @@ from fastcem.backends.cpu.vector import CACHE_LINE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# These are for closures, array expressions and the like, which no kernel has.
+_NEEDLESS_PASSES = (
+    "InlineClosureLikes",
+    "InlineOverloads",
+    "InlineInlinables",
+    "LiteralPropagationSubPipelinePass",
+    "LiteralUnroll",
+    "NopythonRewrites",
+)
+
 
 class _HelperLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     def _optimize_functions(self, module: Any) -> None:
@@ -46,7 +56,15 @@ class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         passes.run(self._final_module, builder)
 
 
-class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [each for each in pipeline.passes if each[0].__name__ not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
+
+class KernelCompiler(_Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
@@ -66,29 +84,23 @@ def make_callable(function: Callable[..., Any], signature_of: Callable[..., Any]
     lower_builtin(function, types.VarArg(types.Any))(generate)
 
 
-def stands_in_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Compile a kernel's calls to `original` as the decorated function, inlined to keep vectors in registers."""
-
-    def register(function: Function) -> Function:
-        @cache
-        def compiled(kinds: tuple[Any, ...]) -> Any:
-            flags, target = compiler.Flags(), registry.cpu_target.target_context
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
-            flags.nrt, flags.error_model = False, "numpy"
-            library = _HelperLibrary(target.codegen(), function.__qualname__)
-            return compiler.compile_extra(target.typing_context, target, function, kinds, None, flags, {}, library)
-
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            result = compiled(signature.args)
-            context.add_linking_libs([result.library])
-            return context.call_internal(builder, result.fndesc, signature, values)
-
-        make_callable(original, lambda typing, kinds: compiled(kinds).signature, generate)
-        return function
-
-    return register
-
-
 def helper(function: Function) -> Function:
-    """Let kernels call a function."""
-    return stands_in_for(function)(function)
+    """Let kernels call a function. It is inlined, which keeps vectors in registers."""
+
+    @cache
+    def compiled(kinds: tuple[Any, ...]) -> Any:
+        flags, target = compiler.Flags(), registry.cpu_target.target_context
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
+        flags.nrt, flags.error_model = False, "numpy"
+        library = _HelperLibrary(target.codegen(), function.__qualname__)
+        return compiler.compile_extra(
+            target.typing_context, target, function, kinds, None, flags, {}, library, _Compiler
+        )
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, values)
+
+    make_callable(function, lambda typing, kinds: compiled(kinds).signature, generate)
+    return function

@@ -1,4 +1,4 @@
-"""Lets kernels call a traced source, by running it on stand-ins that write LLVM's instructions.
+"""Lets kernels call straight-line code, such as a traced source, by running it on operands that write LLVM's code.
 
 Numba would infer the types of the whole source, and make machine code of it alone before inlining it. For large
 dynamics that takes most of a minute. Here it is asked only about each kind of operation, once.
@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba import typeof, types
 
-from fastcem.backends.cpu.compiler import make_callable
+from fastcem.backends.cpu.compiler import Function, make_callable
 from fastcem.backends.cpu.vector import as_reals, gather, select
 from fastcem.tracing import xp
 from fastcem.tracing.streams import TO_CHANCE
@@ -48,9 +48,11 @@ def _define_method(name: str, function: Callable[..., Any], order: int = 1) -> N
     setattr(Operand, f"__{name}__", lambda *operands: operands[0].lowering.call(function, *operands[::order]))
 
 
-for _name in "neg abs invert lt le gt ge eq ne".split():
-    _define_method(_name, abs if _name == "abs" else getattr(operator, _name))
-for _name in "add sub mul and or xor lshift rshift".split():
+for _name in "neg invert lt le gt ge eq ne".split():
+    _define_method(_name, getattr(operator, _name))
+_define_method("abs", abs)
+_define_method("floor", math.floor)
+for _name in "add sub mul truediv and or xor lshift rshift".split():
     _define_method(_name, getattr(operator, f"__{_name}__"))
     _define_method(f"r{_name}", getattr(operator, f"__{_name}__"), order=-1)
 
@@ -59,24 +61,18 @@ class Lowering:
     def __init__(self, typing: Any, context: Any = None, builder: Any = None) -> None:
         self._typing, self._context, self.builder = typing, context, builder
         self._known: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        self._frequent: set[Callable[..., Any]] = set()
+        self.frequent: set[Callable[..., Any]] = set()
 
-    def run(self, source: str, kinds: Any, values: Any) -> Operand:
-        long = {name: getattr(xp, name) for name in re.findall(r"xp\.(\w+)", source) if name not in _INSTRUCTIONS}
-        long["to_chance"] = _to_chance
-        self._frequent = {function for name, function in long.items() if source.count(f"{name}(") > _MOST_INLINED}
-        calls = {name: partial(self.call, function) for name, function in (_INSTRUCTIONS | long).items()}
-        arguments = [Operand(self, *pair) for pair in zip(kinds, values, strict=True)]
-        return self._operand(define(source, xp=SimpleNamespace(**calls), to_chance=calls["to_chance"])(*arguments))
+    def run(self, function: Callable[..., Any], kinds: Any, values: Any) -> Operand:
+        return self._operand(function(*(Operand(self, *pair) for pair in zip(kinds, values, strict=True))))
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Operand:
         operands = list(map(self._operand, arguments))
         kinds = tuple(operand.kind for operand in operands)
         if (function, kinds) not in self._known:
-            callee = self._typing.resolve_value_type(function)
-            signature = self._typing.resolve_function_type(callee, kinds, {})
+            callee, signature = _resolved(self._typing, function, kinds)
             generate = self.builder and self._context.get_function(callee, signature)
-            if generate and function in self._frequent:
+            if generate and function in self.frequent:
                 generate = self._out_of_line(generate, signature)
             self._known[function, kinds] = signature, generate
         signature, generate = self._known[function, kinds]
@@ -111,18 +107,55 @@ class Lowering:
 
 
 @cache
+def _resolved(typing: Any, function: Callable[..., Any], kinds: tuple[Any, ...]) -> tuple[Any, Any]:
+    callee = typing.resolve_value_type(function)
+    return callee, typing.resolve_function_type(callee, kinds, {})
+
+
+def on_operands(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Something that kernels can call, for straight-line code to call."""
+
+    def call(*arguments: Any) -> Operand:
+        return next(each for each in arguments if isinstance(each, Operand)).lowering.call(function, *arguments)
+
+    return call
+
+
+def stands_in_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Compile a kernel's calls to `original` by running the decorated function on operands."""
+
+    def register(function: Function) -> Function:
+        @cache
+        def signature_of(typing: Any, kinds: tuple[Any, ...]) -> Any:
+            return Lowering(typing).run(function, kinds, [None] * len(kinds)).kind(*kinds)
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return Lowering(context.typing_context, context, builder).run(function, signature.args, values).value
+
+        make_callable(original, signature_of, generate)
+        return function
+
+    return register
+
+
+def straight_line(function: Function) -> Function:
+    """Let kernels call it."""
+    return stands_in_for(function)(function)
+
+
+@cache
 def traced_helper(source: str) -> Any:
     """A plain function, since Numba's cache key holds a kernel's closure, and an intrinsic differs in each process."""
-    function = define(source)
 
-    @cache
-    def signature_of(typing: Any, kinds: tuple[Any, ...]) -> Any:
-        return Lowering(typing).run(source, kinds, [None] * len(kinds)).kind(*kinds)
+    @stands_in_for(function := define(source))
+    def run(*operands: Operand) -> Any:
+        lowering = operands[0].lowering
+        long = {name: getattr(xp, name) for name in re.findall(r"xp\.(\w+)", source) if name not in _INSTRUCTIONS}
+        long["to_chance"] = _to_chance
+        lowering.frequent = {function for name, function in long.items() if source.count(f"{name}(") > _MOST_INLINED}
+        calls = {name: partial(lowering.call, function) for name, function in (_INSTRUCTIONS | long).items()}
+        return define(source, xp=SimpleNamespace(**calls), to_chance=calls["to_chance"])(*operands)
 
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return Lowering(context.typing_context, context, builder).run(source, signature.args, values).value
-
-    make_callable(function, signature_of, generate)
     return function
 
 

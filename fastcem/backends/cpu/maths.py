@@ -4,9 +4,14 @@ import math
 
 import numpy as np
 
-from fastcem.backends.cpu.compiler import helper, stands_in_for
-from fastcem.backends.cpu.vector import Lanes, as_lanes, multiply_add, reinterpret, select
+from fastcem.backends.cpu import vector
+from fastcem.backends.cpu.lowering import on_operands, stands_in_for, straight_line
+from fastcem.backends.cpu.vector import Lanes
 from fastcem.tracing import xp
+
+as_lanes, multiply_add, reinterpret, select = map(
+    on_operands, (vector.as_lanes, vector.multiply_add, vector.reinterpret, vector.select)
+)
 
 # Taylor coefficients, highest first, and enough of them for the precision of the type.
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(10)))
@@ -22,15 +27,13 @@ _PI_REMAINDER = math.sin(math.pi)  # what float64's pi falls short by
 _LN_2 = math.log(2)
 
 
-@helper
 def _polynomial(x: Lanes, coefficients: tuple[float, ...]) -> Lanes:
     total = x * coefficients[0] + coefficients[1]
-    for index in range(2, len(coefficients)):
-        total = total * x + coefficients[index]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
     return total
 
 
-@helper
 def _remove_half_turns(angle: Lanes) -> tuple[Lanes, Lanes]:
     """The angle within [-pi/2, pi/2], and the sign that the half turns give its sine and cosine."""
     rounded = angle * (1 / math.pi) + _ROUND_64
@@ -53,7 +56,6 @@ def _cos(x: Lanes) -> Lanes:
     return select(flipped, -value, value)
 
 
-@helper
 def _divmod(x: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
     """As Python's. A quotient that was rounded up to a whole number leaves a rest of the wrong sign."""
     quotient = math.floor(x / y)
@@ -89,13 +91,13 @@ def _log(x: Lanes) -> Lanes:
     return select(x > 0, select(x < math.inf, value, x), select(x == 0, -math.inf, math.nan))
 
 
-@helper
+@straight_line
 def at_least(x: Lanes, floor: Lanes) -> Lanes:
     """The maximum, written so that a NaN in `x` comes through."""
     return select(x < floor, floor, x)
 
 
-@helper
+@straight_line
 def exp(x: Lanes) -> Lanes:
     """Of float32 up to 0. It levels off at e^-60, since smaller numbers lead to slow subnormal ones."""
     x = at_least(x, -60.0)
@@ -104,7 +106,7 @@ def exp(x: Lanes) -> Lanes:
     return power_of_two * _polynomial(x - (rounded - _ROUND_32) * _LN_2, _EXP)
 
 
-@helper
+@straight_line
 def log(x: Lanes) -> Lanes:
     """Of positive float32: the exponent, plus 2 atanh((m - 1) / (m + 1)) of the mantissa m."""
     exponent = (reinterpret(x, np.int32) >> 23) - 127

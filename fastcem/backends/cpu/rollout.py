@@ -165,10 +165,8 @@ def _rollout_kernel(
                         if settings.group_size > 1:
                             world = open_stream(seed, settings.first_serial + firsts)
                         state = select(ended, reset(world, tables), state)
-                        store_rows(scratch.activations[0], observe(state, tables))
 
-                if batch.actions.size:
-                    transpose(accumulator.latest_observations, scratch.activations[0], columns)
+                store_rows(scratch.activations[0], observe(state, tables))
                 poison = _poison(scratch.activations[0], columns)
                 compute_logits(own_weights, sizes, policy, scratch.activations, scratch.logits, columns, outputs)
                 if masked:
@@ -183,9 +181,10 @@ def _rollout_kernel(
                         loss += choose(scratch, part, first, counts[part], draw, masked)
                         first += counts[part]
                 state, reward, terminated = step(state, load_rows(scratch.actions, parts), world, length, tables)
-                # Observed now, so that the recording below runs while the physics waits for its long chains.
-                store_rows(scratch.activations[0], observe(state, tables))
                 if batch.actions.size:
+                    # Stored, so that LLVM starts the physics now, and the recording runs while its long chains wait.
+                    store_rows(accumulator.states, state)
+                    transpose(accumulator.latest_observations, scratch.activations[0], columns)
                     accumulate(accumulator, length, scratch, columns, parts, slopes, masks)
                     reserved = prefetch_rows(batch, run, reserved if reserved > row else row, columns, parts, slopes)
                 if batch.rewards.size:
