@@ -55,6 +55,21 @@ def test_help_imports_nothing_heavy():
     assert "tyro" in imported and not imported & {"torch", "numba", "numpy", "gymnasium"}
 
 
+@pytest.mark.parametrize(
+    ("command", "needless"),
+    [
+        ("envs", "torch numba matplotlib"),
+        ("plot run", "torch numba gymnasium tensorboard"),
+        ("eval run", "matplotlib tensorboard rich scipy"),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(command, needless):
+    evaluate(train(max_iterations=2, run_dir="run").run_dir)  # which fills the kernel cache
+    process = python("-X", "importtime", "-m", "fastcem", *command.split())
+    imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
+    assert process.returncode == 0 and "tyro" in imported and not imported & set(needless.split())
+
+
 def test_output_survives_a_cp1252_console():
     assert python("-m", "fastcem.train", "--help", PYTHONIOENCODING="cp1252").returncode == 0
     process = python("-m", "fastcem.train", "--run-dir", "実験 é", PYTHONIOENCODING="cp1252")

@@ -15,6 +15,19 @@ from fastcem.config import Config
 from fastcem.errors import InputError, TrainingError
 from fastcem.system.console import say
 
+# What each command needs. A function would import it too, but not under `loading`.
+_MODULES = {
+    "train": "trainer",
+    "evaluate": "tools.evaluate",
+    "video": "tools.video",
+    "plot": "sweeps.plot",
+    "export": "tools.export",
+    "sweep": "sweeps.sweep",
+    "search": "searches.run",
+    "bench": "tools.bench",
+    "list_envs": "tools.envs",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
@@ -33,11 +46,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(command: str, options: dict[str, Any]) -> None:
     as_json = options.pop("json", False)
     with loading():
-        from fastcem.trainer import Trainer
-
-        if command == "search":
-            import_module("fastcem.searches.run")
-        trainer = Trainer(Config(**options)) if command == "train" else None
+        module = import_module(f"fastcem.{_MODULES[command]}")
+        trainer = module.Trainer(Config(**options)) if command == "train" else None
     if trainer:
         trainer.run()
         return

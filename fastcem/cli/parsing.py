@@ -43,8 +43,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     # Building them all would show in the time of the default command.
     names = list(arguments[:1]) if arguments and arguments[0] in makers else list(makers)
     registry = ConstructorRegistry()
-    registry.primitive_rule(_number_rule)
-    registry.primitive_rule(_truth_rule)
+    registry.primitive_rule(_lenient_rule)
     parsed = tyro.extras.subcommand_cli_from_dict(
         {name: makers[name]() for name in names},
         prog="fastcem",
@@ -101,26 +100,16 @@ def _with_config(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"config": Config(**settings)}
 
 
-def _number_rule(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] | None:
-    if wanted.type is not int:
+def _lenient_rule(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
+    """For numbers and truths as people type them."""
+    kind: Any = wanted.type
+    if kind is not int and kind is not bool:
         return None
     return PrimitiveConstructorSpec(
         nargs=1,
-        metavar="INT",
-        instance_from_str=lambda words: _whole_number(words[0]),
-        is_instance=lambda value: isinstance(value, int),
-        str_from_instance=lambda value: [str(value)],
-    )
-
-
-def _truth_rule(wanted: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[bool] | None:
-    if wanted.type is not bool:
-        return None
-    return PrimitiveConstructorSpec(
-        nargs=1,
-        metavar="{true,false}",
-        instance_from_str=lambda words: _truth(words[0]),
-        is_instance=lambda value: isinstance(value, bool),
+        metavar="INT" if kind is int else "{true,false}",
+        instance_from_str=lambda words: (_whole_number if kind is int else _truth)(words[0]),
+        is_instance=lambda value: isinstance(value, kind),
         str_from_instance=lambda value: [str(value)],
     )
 

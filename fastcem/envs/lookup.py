@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import pkgutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from gymnasium.error import DependencyNotInstalled, DeprecatedEnv, UnregisteredE
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from fastcem.config import DEFAULT_ENV_ID, Config
-from fastcem.envs import acrobot, cartpole, mountain_car, pendulum
+from fastcem.envs.built_in import CLASSIC, GRIDS
 from fastcem.envs.custom import EnvMaker
 from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.grid import grid_dynamics
@@ -30,20 +31,6 @@ from fastcem.errors import InputError, describe
 
 OwnEnv: TypeAlias = Callable[[], Env[Any, Any]] | VectorEnv[Any, Any, Any]
 
-# By entry point, so that an id which someone has registered anew is not taken for Gymnasium's.
-_FOLDER = "gymnasium.envs.classic_control"
-_CLASSIC = {
-    f"{_FOLDER}.acrobot:AcrobotEnv": acrobot.DYNAMICS,
-    f"{_FOLDER}.cartpole:CartPoleEnv": cartpole.DYNAMICS,
-    f"{_FOLDER}.continuous_mountain_car:Continuous_MountainCarEnv": mountain_car.CONTINUOUS_DYNAMICS,
-    f"{_FOLDER}.mountain_car:MountainCarEnv": mountain_car.DYNAMICS,
-    f"{_FOLDER}.pendulum:PendulumEnv": pendulum.DYNAMICS,
-}
-_GRIDS = (
-    "gymnasium.envs.toy_text.cliffwalking:CliffWalkingEnv",
-    "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv",
-    "gymnasium.envs.toy_text.taxi:TaxiEnv",
-)
 _LIMIT = "_max_episode_steps"  # of the TimeLimit wrapper
 _RUNNING_STATISTICS = {
     "obs_rms": (
@@ -62,10 +49,6 @@ _PACKAGES = {
     "gymnasium_robotics": ("Fetch", "Hand", "Adroit", "PointMaze", "AntMaze", "FrankaKitchen"),
     "highway_env": ("highway", "merge", "roundabout", "parking", "intersection", "racetrack", "two-way", "u-turn"),
 }
-
-
-def built_in_ids() -> list[str]:
-    return [spec.id for spec in gymnasium.registry.values() if spec.entry_point in (*_CLASSIC, *_GRIDS)]
 
 
 def find_task(config: Config, env: OwnEnv | None = None) -> Task:
@@ -156,16 +139,17 @@ def _registered_task(env_id: str, config: Config) -> Task:
 
 
 def _dynamics(spec: EnvSpec, options: dict[str, Any], make: Callable[[], Env[Any, Any]]) -> Dynamics | None:
-    if spec.entry_point in _GRIDS:
+    if spec.entry_point in GRIDS:
         grid = _made(spec.id, make, options).unwrapped
         if options and getattr(grid, "P", None) != getattr(make().unwrapped, "P", None):
             raise InputError("These --env-kwargs draw a new map each time. Give one map as `desc`.")
         return grid_dynamics(grid)
     if isinstance(spec.entry_point, EnvMaker):
         return spec.entry_point.with_options(spec.kwargs | options)
-    if options or spec.kwargs:
+    if options or spec.kwargs or not isinstance(spec.entry_point, str) or spec.entry_point not in CLASSIC:
         return None
-    return _CLASSIC.get(spec.entry_point) if isinstance(spec.entry_point, str) else None
+    dynamics: Dynamics = pkgutil.resolve_name(f"fastcem.envs.{CLASSIC[spec.entry_point]}")
+    return dynamics
 
 
 def _changed_options(spec: EnvSpec, options: dict[str, Any]) -> dict[str, Any]:

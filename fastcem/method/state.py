@@ -128,7 +128,9 @@ class TrainState(NamedTuple):
     def at(self, *runs: int) -> "TrainState":
         indices = np.array(runs, int)
         on_device = upload(indices, self.policy.device)  # torch would copy an array there for each field, and wait
-        return self.mapped(lambda _, field: field[on_device if torch.is_tensor(field) else indices])
+        return self.mapped(
+            lambda _, field: field[indices] if isinstance(field, np.ndarray) else field.index_select(0, on_device)
+        )
 
     @staticmethod
     def join(states: Sequence["TrainState"]) -> "TrainState":
@@ -148,9 +150,14 @@ class TrainState(NamedTuple):
         """With `function(name, field)` in place of each."""
 
         def walk(tree: Any, path: str) -> Any:
-            if isinstance(tree, tuple):
-                return type(tree)(*(walk(field, f"{path}.{name}") for name, field in tree._asdict().items()))  # type: ignore[attr-defined]
-            return tree if isinstance(tree, int | None) else function(path[1:], tree)
+            return tree._make(
+                walk(field, f"{path}{name}.")
+                if isinstance(field, tuple)
+                else field
+                if field is None or type(field) is int
+                else function(path + name, field)
+                for name, field in zip(tree._fields, tree, strict=True)
+            )
 
         state: TrainState = walk(self, "")
         return state

@@ -3,14 +3,16 @@
 import csv
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fastcem.errors import InputError
 from fastcem.method.progress import PerRun
-from fastcem.method.state import TrainState
 from fastcem.runs.folder import METRICS
+
+if TYPE_CHECKING:  # `plot` needs no torch
+    from fastcem.method.state import TrainState
 
 _WHOLE = ("iteration", "env_steps", "elites")
 
@@ -26,7 +28,7 @@ class Row(NamedTuple):
     seconds: float
 
     @classmethod
-    def of(cls, state: TrainState, eval_returns: PerRun | None, seconds: float) -> "Row":
+    def of(cls, state: "TrainState", eval_returns: PerRun | None, seconds: float) -> "Row":
         """With an array for each figure in which runs differ."""
         at, eval_return = state.progress, math.nan if eval_returns is None else eval_returns
         return cls(
@@ -41,15 +43,14 @@ class Row(NamedTuple):
     def steps_per_second(self) -> float:
         return self.env_steps / self.seconds if self.seconds else 0
 
-    def as_line(self, *info: float | None) -> str:
-        return (
-            (
-                f"{self.iteration:.0f},{self.env_steps:.0f},{self.loss},{self.reward_mean},{self.reward_bound},"
-                f"{self.elites:.0f},{'' if math.isnan(self.eval_return) else self.eval_return},{self.seconds:.6f}"
-            )
-            + "".join(f",{'' if each is None else each}" for each in info)
-            + "\n"
-        )
+
+def as_lines(rows: Iterable[Sequence[float]]) -> list[str]:
+    """Of each `Row`'s numbers, with no line end."""
+    return [
+        f"{int(iteration)},{int(steps)},{loss},{mean},{bound},{int(elites)},"
+        f"{'' if math.isnan(score) else score},{seconds:.6f}"
+        for iteration, steps, loss, mean, bound, elites, score, seconds in rows
+    ]
 
 
 def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
@@ -65,18 +66,18 @@ def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
     required = {*needed} & {*Row._fields}  # a row may end before the columns that follow those
     if missing := [name for name in needed if names.count(name) != 1]:
         raise InputError(f"{str(path)!r} needs one column named {missing[0]}. Restore it, or move the file away.")
-    rows = []
+    # pandas writes its index with no name, and reads that back as "Unnamed: 0".
+    unnamed, rows = [name for name in names if name.partition(":")[0] in ("", "Unnamed")], []
     for number, cells in enumerate(lines, 2):
-        # pandas writes its index with no name, and reads that back as "Unnamed: 0".
-        row = {
-            name: cell
-            for name, cell in zip(names, cells, strict=False)
-            if name.partition(":")[0] not in ("", "Unnamed")
-        }
+        row = dict(zip(names, cells, strict=False))
+        for name in unnamed:
+            row.pop(name, None)
         try:
             if len(cells) > len(names) or not row.keys() >= required:
                 raise ValueError(f"it has {len(cells)} cells under {len(names)} names")
-            rows.append(row | {name: _number(name, row.get(name, ""), delimiter) for name in needed})
+            for name in needed:
+                row[name] = _number(name, row.get(name, ""), delimiter)
+            rows.append(row)
         except ValueError as error:
             if cells is not lines[-1] or text.endswith("\n"):
                 raise InputError(f"Row {number} of {str(path)!r} cannot be read: {error}.") from error
@@ -84,6 +85,8 @@ def read_metrics(folder: Path, needed: Sequence[str]) -> list[dict[str, str]]:
 
 
 def _number(name: str, cell: str, delimiter: str) -> str:
+    if cell.isdecimal():
+        return cell
     text = cell.strip() if delimiter == "," else cell.strip().replace(",", ".")  # semicolons go with decimal commas
     if not text and name not in _WHOLE:
         return text

@@ -15,7 +15,7 @@ from fastcem.method.stopping import Outcome, Stop, Verdict
 from fastcem.runs.checkpoint import checkpoint_writer
 from fastcem.runs.folder import CHECKPOINT, CONFIG, METRICS, SUMMARY
 from fastcem.runs.listener import Listener
-from fastcem.runs.metrics import Row, metrics_up_to
+from fastcem.runs.metrics import Row, as_lines, metrics_up_to
 from fastcem.runs.plan import Plan
 from fastcem.runs.summary import Summary
 from fastcem.system.files import as_json, write_whole
@@ -111,14 +111,15 @@ class RunWriter(Listener):
             checkpoint_of = checkpoint_writer(self._plan, state, seconds)
             for run, number in enumerate(state.constants.numbers.tolist()):
                 own = {name: values[run].item() for name, values in state.constants.hyperparameters._asdict().items()}
-                rows = map(Row._make, table[slice(*table[:, 0].searchsorted([number, number + 1])), 1:].tolist())
+                rows = table[slice(*table[:, 0].searchsorted([number, number + 1])), 1:]
+                rows = rows[rows[:, 0] <= state.iterations].tolist()
+                lines = as_lines(rows)
+                for name in self._info_names:
+                    cells = (infos.get((number, row[0]), {}).get(name, "") for row in rows)
+                    lines = [f"{line},{cell}" for line, cell in zip(lines, cells, strict=True)]
                 yield RunFiles(
                     number,
-                    "".join(
-                        row.as_line(*map(infos.get((number, row.iteration), {}).get, self._info_names))
-                        for row in rows
-                        if row.iteration <= state.iterations
-                    ),
+                    "\n".join([*lines, ""]),
                     after_iteration,
                     checkpoint_of(run, own, outcome.stops[run] == Stop.solved),
                     as_json(self._plan.settings | own),

@@ -8,7 +8,7 @@ from typing import Any
 from fastcem.backends.cpu.layers import Array
 from fastcem.runs.curves import Curves
 from fastcem.runs.folder import SUMMARY, record_provenance
-from fastcem.runs.metrics import Row
+from fastcem.runs.metrics import Row, as_lines
 from fastcem.runs.writer import RunFiles
 from fastcem.searches.checkpoint import SearchCheckpoint
 from fastcem.searches.state import SearchState
@@ -56,7 +56,7 @@ class SearchRecord:
             self._log(seconds)
         checkpoint = SearchCheckpoint(self._settings, state, self._hashes[: state.remembered], finds, seconds)
         appends, self._rows_are_in_step = self._rows_are_in_step, False  # unless this save ends
-        rows, after = "".join(row.as_line() for row in self._rows), None if appends else self._saved_iteration
+        rows, after = "".join(f"{line}\n" for line in as_lines(self._rows)), None if appends else self._saved_iteration
         files = RunFiles(0, rows, after, checkpoint.as_bytes(), self._config, summary=None, failure=None)
         files.write(self._folder, durable=True, patience=patience)
         self._rows, self._saved_iteration, self._rows_are_in_step = [], state.iterations, True

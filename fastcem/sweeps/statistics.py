@@ -1,5 +1,6 @@
 """Estimates over seeds, with 95% intervals. No run is dropped for having stopped early or late."""
 
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ _RESAMPLES = 1000
 _TAILS = (0.025, 0.975)
 
 
+@lru_cache(1)
 def _resampled(count: int) -> Array:
     """[resample, seed]: how often each seed is drawn. It is seeded, so that a table can be made again."""
     return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)

@@ -1,7 +1,9 @@
 """`fastcem envs`."""
 
+import gymnasium
+
 from fastcem.config import Config
-from fastcem.envs.lookup import built_in_ids, find_spec_of
+from fastcem.envs.built_in import built_in_ids
 from fastcem.presets import BY_ENVIRONMENT, Method
 from fastcem.system.console import as_table
 
@@ -10,7 +12,7 @@ def table_of_envs() -> str:
     built_in, rows = built_in_ids(), []
     for env_id in dict.fromkeys([*built_in, *BY_ENVIRONMENT]):
         method, usual = BY_ENVIRONMENT.get(env_id, Method()), Method()
-        target = find_spec_of(env_id).reward_threshold if method.target_return is None else method.target_return
+        target = gymnasium.spec(env_id).reward_threshold if method.target_return is None else method.target_return
         changed = {name: value for name, value in vars(method).items() if value != getattr(usual, name)}
         settings = [name for name in changed if hasattr(Config, name) and name != "target_return"]
         flags = " ".join(f"{name}={changed[name]}".replace(" ", "") for name in settings)
