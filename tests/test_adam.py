@@ -8,15 +8,16 @@ from tests.standin import StandIn
 
 
 def stepped(device, weights, gradients, samples, rates):
-    """A CPU takes the steps in NumPy, and any other device in torch."""
+    """A CPU takes the steps in a kernel or in NumPy, and any other device in torch."""
+    with_numba, device = device == "kernel", device.replace("kernel", "cpu")
     with nullcontext() if device == "cpu" else StandIn(device):
         adam = Adam.start(weights.to(device))
         for gradient, count in zip(gradients.to(device), samples.to(device), strict=True):
-            adam = adam.step(gradient, count, rates.to(device))
+            adam = adam.step(gradient, count, rates.to(device), with_numba=with_numba)
         return adam.weights.cpu()
 
 
-@pytest.mark.parametrize("device", ["cpu", "mps"])
+@pytest.mark.parametrize("device", ["cpu", "kernel", "mps"])
 def test_each_run_matches_torch_adam_and_its_own_bits_alone(device):
     torch.manual_seed(0)
     weights, rates = torch.randn(3, 37), torch.tensor([[0.01], [0.1], [0.003]])

@@ -14,8 +14,8 @@ import nbclient
 import nbformat
 import pytest
 
-from fastcem import load_policy
-from tests.support import python, read_metrics
+from fastcem import evaluate, load_policy
+from tests.support import python, read_metrics, train
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="the test needs POSIX signals or terminals")
 
@@ -60,7 +60,7 @@ def test_help_imports_nothing_heavy():
     [
         ("envs", "torch numba matplotlib"),
         ("plot run", "torch numba gymnasium tensorboard"),
-        ("eval run", "matplotlib tensorboard rich scipy"),
+        ("eval run", "matplotlib tensorboard rich scipy.linalg"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(command, needless):

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from fastcem import Config, InputError, xp
-from fastcem.envs import lookup
 from fastcem.envs.lookup import find_task
 from fastcem.policy.heads import for_env
 from fastcem.tracing.streams import uniform
@@ -50,7 +49,7 @@ def assert_steps_match(env_id, monkeypatch, episodes, tolerance, **settings):
     probe = replace(
         dynamics, reset=reset, step=step, observe=lambda s: (*s, *dynamics.observe(s[:size])), observation_space=space
     )
-    monkeypatch.setitem(lookup._CLASSIC, gymnasium.spec(env_id).entry_point, probe)
+    monkeypatch.setattr(f"fastcem.envs.{CLASSIC[gymnasium.spec(env_id).entry_point].replace(':', '.')}", probe)
     plan = plan_for(env_id=env_id, episodes=episodes, max_episode_steps=2, hidden=[4], noise=2, **settings)
     observations, actions = (tensor.cpu().numpy() for tensor in all_pairs(play(plan)[1]))
 

@@ -20,9 +20,10 @@ from tests.support import ROOT, all_pairs, assert_right_gradient, plan_for, play
 def odd_shapes():
     rng = np.random.default_rng(0)
     yield pytest.param("MountainCar-v0", [70], 9, id="the shallow gradient with two outputs")
+    yield pytest.param("Acrobot-v1", [33], 9, id="the shallow gradient with more totals than registers")
     for env_id in ("CartPole-v1", "Spinner-v0", "Coin-v0", "Bandit-v0", "Drone-v0", "Ladder-v0"):
         drawn = [rng.integers(1, 80, rng.integers(1, 5)).tolist() for _ in range(4)]
-        for hidden in [[1], [100], [128], [64, 64], [3, 130, 2], *drawn]:
+        for hidden in [[0], [1], [100], [128], [64, 64], [3, 130, 2], *drawn]:
             yield pytest.param(env_id, hidden, int(rng.integers(1, 150)), id=f"{env_id}-{hidden}")
 
 
@@ -43,6 +44,16 @@ def test_kernels_match_torch(env_id, hidden, episodes):
         )
     assert_right_gradient(fused, weights, ours)
     assert_right_gradient(plain, weights, theirs)
+
+
+@pytest.mark.parametrize("pivot", [0, 1e-12, -1e-12, 30])
+def test_a_first_weight_of_any_size_can_be_the_pivot(pivot):
+    fused, plain = (plan_for(episodes=64, backend=each, max_episode_steps=40) for each in ("fused", "torch"))
+    weights = 2 * fused.agent.model.initial_weights(torch.tensor([3]))
+    weights[0, :128:2] = pivot
+    ours, theirs = (play(plan, weights)[1] for plan in (fused, plain))
+    assert torch.equal(ours.lengths, theirs.lengths)
+    assert_right_gradient(fused, weights, ours)
 
 
 @pytest.mark.parametrize(("env_id", "hidden"), [("CartPole-v1", [128]), ("Spinner-v0", [70, 33])])
@@ -114,4 +125,4 @@ def test_kernels_compiled_without_avx512(cpu, features):
     tests = ROOT / "tests" / "test_kernels.py"
     process = python("-m", "pytest", "-q", tests, "-k", chosen, **variables)
     assert process.returncode == 0, process.stdout
-    assert "17 passed" in process.stdout
+    assert "18 passed" in process.stdout

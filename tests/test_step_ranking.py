@@ -112,6 +112,26 @@ def test_nothing_is_learned_while_every_return_ties(capsys):
     assert capsys.readouterr().out.count("nothing to learn from") == 2  # on the way, and at the end
 
 
+def test_learning_goes_on_when_sampled_actions_all_arrive_and_greedy_ones_do_not():
+    summary = train(env_id="benchmarks.envs:Maze-v0", target_return=0.9, total_timesteps=400_000, threads=1)
+    assert summary.solved
+
+
+def test_episodes_of_unlike_lengths_still_tie_if_greedy_actions_do_as_well():
+    class Paid(gymnasium.Env):
+        observation_space, action_space = Box(0, 1), Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            over = self.np_random.random() < 0.2
+            return np.zeros(1, np.float32), float(over), over, False, {}
+
+    assert Trainer(Config(threads=1, max_iterations=30), env=Paid).run().updates == 0
+
+
 @pytest.mark.parametrize(
     "settings",
     [

@@ -21,6 +21,7 @@ from fastcem.episodes.buffer import Layout
 from fastcem.episodes.interfaces import Collector, CrossEntropy
 from fastcem.errors import InputError, TrainingError
 from fastcem.policy.agent import Agent
+from fastcem.policy.network import Table
 from fastcem.system.devices import find_device, why_no_kernels
 
 # Multiply-adds a step. On less, torch's threads gain nothing, and all but stop if other programs share the cores.
@@ -75,8 +76,8 @@ def choose_backend(config: Config, task: Task, *, has_module: bool = False) -> C
         return Choice(task.played_by.backend, device, None if why_no_kernels(device) else kernels, device_note)
     if config.backend == "torch":
         return Choice("torch", device, None, device_note)
-    is_linear = config.hidden == () and not isinstance(task.observation_space, Discrete)
-    unfit = "its kernels cannot run your module" if has_module else "its kernels need a hidden layer" * is_linear
+    is_linear = config.hidden == () and not isinstance(task.observation_space, Discrete) and kernels == "triton"
+    unfit = "its kernels cannot run your module" if has_module else "its GPU kernels need a hidden layer" * is_linear
     obstacle = unfit or why_no_kernels(device)
     if not obstacle and kernels == "triton":
         obstacle = why_unfit(task.played_by)
@@ -125,17 +126,21 @@ def _cross_entropies(
     choice: Choice, agent: Agent, packing: Packing | None, time_limit: int, threads: int
 ) -> tuple[CrossEntropy, CrossEntropy]:
     """At any weights, and the shortcut. They depend on the policy and the device, whatever plays the episodes."""
-    if packing and packing.is_table and packing.skipped:
+    if packing and isinstance(packing.network, Table):
+        if agent.is_masked or not packing.skipped:
+            return (by_steps := PassesCrossEntropy(agent, packing.network.passes)), by_steps
         count_pairs = import_module("fastcem.backends.cpu.counting").count_pairs if choice.kernels == "numba" else None
         return (table := TableCrossEntropy(packing.network, time_limit, count_pairs)), table
     general: CrossEntropy = AutogradCrossEntropy(agent, time_limit, choice.device)
-    if not (packing and packing.slopes and choice.kernels):
+    if packing and packing.is_linear:
+        return (by_steps := PassesCrossEntropy(agent, passes_for(agent.model, with_numba=False))), by_steps
+    if not (packing and choice.kernels):
         return general, general
     if choice.kernels == "numba":
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy
 
-        general = PassesCrossEntropy(agent, passes_for(agent.model, with_numba=True))
-        return general, CpuCrossEntropy(packing, threads)
+        recorded = CpuCrossEntropy(packing, threads)
+        return PassesCrossEntropy(agent, passes_for(agent.model, with_numba=True), recorded), recorded
     from fastcem.backends.cuda.cross_entropy import CudaCrossEntropy
     from fastcem.backends.cuda.layers import KernelNetwork
 

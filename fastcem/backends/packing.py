@@ -20,15 +20,23 @@ class Packing:
 
     @classmethod
     def of(cls, agent: Agent) -> "Packing | None":
-        """None for what no kernel can run: a module, or a network with no hidden layer."""
+        """None for a module, which no kernel can run."""
         model, head = agent.model, agent.head
-        fits = isinstance(model, Network) and (len(model.sizes) > 2 or isinstance(model, Table))
-        return cls(model, head.parts == 1 and not head.reals) if fits and isinstance(model, Network) else None
+        return cls(model, head.parts == 1 and not head.reals) if isinstance(model, Network) else None
 
     @property
     def is_table(self) -> bool:
-        """Whether the kernels look the outputs up. They then have no layers, and no gradient."""
+        """Whether the kernels look the outputs up."""
         return isinstance(self.network, Table)
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.network.sizes) == 2 and not self.is_table
+
+    @property
+    def has_layers(self) -> bool:
+        """Whether the kernels run hidden layers, and take the gradient."""
+        return not (self.is_table or self.is_linear)
 
     @property
     def free_outputs(self) -> int:
@@ -37,7 +45,7 @@ class Packing:
     @property
     def slopes(self) -> int:
         """How many a gradient kernel needs of each step."""
-        return 0 if self.is_table else self.free_outputs
+        return self.free_outputs * self.has_layers
 
     def free_tables(self, weights: Tensor) -> Tensor:
         """Every run's free outputs for every state, flat."""

@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
 import torch
 from torch import Tensor
 
+from fastcem.backends.reference.autograd import elite_steps
 from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.episodes.interfaces import CrossEntropy
 from fastcem.policy.agent import Agent, Model
 from fastcem.policy.loss import fit
-from fastcem.policy.network import Network
+from fastcem.policy.network import Network, Table
 
 # From one run's weights and [step, column] rows, to their outputs and a function from slopes at those to the
 # gradient. That function lasts until the next call.
 Passes: TypeAlias = Callable[[Tensor, Tensor], tuple[Tensor, Callable[[Tensor], Tensor]]]
 
+_AT_ONCE = 128  # episodes
+
 
 def passes_for(model: Model, *, with_numba: bool) -> Passes:
-    if not (with_numba and type(model) is Network and len(model.sizes) > 2):
+    if isinstance(model, Table):
+        return partial(model.passes)
+    if not (with_numba and isinstance(model, Network) and len(model.sizes) > 2):
         return partial(_by_autograd, model)
     from fastcem.backends.cpu.passes import CpuPasses
 
@@ -35,10 +42,10 @@ def load_passes(passes: Passes, model: Model, device: torch.device) -> None:
 
 
 class PassesCrossEntropy:
-    """At any weights."""
+    """At any weights. Given a loss step on recorded slopes, it takes only the forward pass itself."""
 
-    def __init__(self, agent: Agent, passes: Passes) -> None:
-        self._head, self._passes = agent.head, passes
+    def __init__(self, agent: Agent, passes: Passes, recorded: CrossEntropy | None = None) -> None:
+        self._head, self._passes, self._recorded = agent.head, passes, recorded
 
     def scratch_bytes(self, episodes: int) -> int:
         return 0  # it takes a few episodes at a time
@@ -47,16 +54,24 @@ class PassesCrossEntropy:
         losses, gradients = torch.zeros_like(weights[:, 0]), torch.zeros_like(weights)
         log_noise = weights.new_full((1,), math.log(self._head.noise))
         for run in range(len(weights)):
-            for episodes in elite[run].nonzero()[:, 0].split(128):
-                rows = buffer.rows(run, episodes)
-                observations, actions, masks = (
-                    each[run].index_select(0, rows) for each in (buffer.observations, buffer.actions, buffer.masks)
-                )
+            for observations, actions, masks in elite_steps(buffer, run, elite, _AT_ONCE):
+                if not len(actions):
+                    continue
                 outputs, gradient_of = self._passes(weights[run], observations)
                 steps = fit(self._head, outputs, actions, masks, log_noise)
-                losses[run] += steps.losses.sum() - len(rows) * self._head.reals * log_noise[0]
-                gradients[run] += gradient_of(steps.slopes)
+                losses[run] += steps.losses.sum() - len(actions) * self._head.reals * log_noise[0]
+                if self._recorded:
+                    as_played = _as_one_episode(buffer, observations, steps.slopes)
+                    gradients[run] += self._recorded(weights[run, None], as_played, as_played.lengths > 0)[1][0]
+                else:
+                    gradients[run] += gradient_of(steps.slopes)
         return losses, gradients
+
+
+def _as_one_episode(like: EpisodeBuffer, observations: Tensor, slopes: Tensor) -> EpisodeBuffer:
+    blank = EpisodeBuffer.empty(like.layout, 1, 1, observations.device, keep_steps=False)
+    blank.starts[:], blank.losses[:], blank.lengths[:] = 0, 0, len(slopes)
+    return replace(blank, observations=observations[None], slopes=slopes[None, :, -like.layout.slopes :].contiguous())
 
 
 def _by_autograd(model: Model, weights: Tensor, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

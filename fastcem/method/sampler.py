@@ -42,13 +42,14 @@ class Rollouts(NamedTuple):
     def lengths(self) -> Tensor:
         return self.share.joined(self.buffer.lengths)
 
-    def steps(self, *names: str) -> list[Tensor]:
-        """These fields of the only run's steps on all ranks, episode after episode."""
-        rows, share = self.buffer.rows(0, slice(None)), self.share
+    def steps(self, *names: str, chosen: Tensor | None = None) -> list[Tensor]:
+        """These fields of the only run's steps on all ranks, episode after episode: of all, or of a mask of them."""
+        share = self.share
+        rows = self.buffer.rows(0, slice(None) if chosen is None else share.own(chosen[None])[0])
         own = [getattr(self.buffer, name)[0].index_select(0, rows) for name in names]
         if share.ranks.size == 1:
             return own
-        lengths = self.lengths[0]
+        lengths = self.lengths[0] if chosen is None else self.lengths[0] * chosen
         before, after = int(lengths[: share.start].sum()), int(lengths[share.start + share.size :].sum())
         return list(share.ranks.add_up(*(torch.nn.functional.pad(each, (0, 0, before, after)) for each in own)))
 

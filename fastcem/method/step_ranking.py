@@ -12,6 +12,7 @@ from fastcem.backends.passes import load_passes, passes_for
 from fastcem.episodes.interfaces import Request
 from fastcem.method.advantages import advantages_of
 from fastcem.method.elites import Percentiles, Totals, select_elites
+from fastcem.method.evidence import reaches
 from fastcem.method.normalization import Normalization
 from fastcem.method.sampler import Rollouts, Sampler
 from fastcem.method.state import Baseline, TrainState, baseline_model
@@ -45,7 +46,15 @@ class RankedSteps(NamedTuple):
     values: Tensor
     advantages: Tensor
     truncated_share: float
-    are_tied: bool  # whether all returns are equal, so that the advantages are only the baseline's errors
+    are_tied: bool  # so that the advantages are only the baseline's errors
+
+
+def _are_tied(returns: Tensor, lengths: Tensor, state: TrainState) -> bool:
+    """Sampled actions may all get there while the greedy ones go in circles. Then the sooner counts as the better."""
+    if returns.min() != returns.max():
+        return False
+    greedy = state.eval_history.best_return[0]
+    return bool(greedy == -math.inf or reaches(greedy, float(returns[0])) or lengths.min() == lengths.max())
 
 
 class StepRanking:
@@ -85,7 +94,7 @@ class StepRanking:
         returns, lengths = rollouts.returns[0].cpu(), rollouts.lengths[0]
         self._sampler.require_finite(state, rollouts, returns.sum().numpy()[None])
         observations, actions, masks, rewards = rollouts.steps("observations", "actions", "masks", "rewards")
-        are_tied, normalization = bool(returns.min() == returns.max()), state.normalization
+        are_tied, normalization = _are_tied(returns, lengths, state), state.normalization
         if self._method.normalize and not are_tied:
             normalization = normalization.updated(observations[None], int(state.progress.measured_batches[0]))
         inputs = normalization.applied_to(observations)

@@ -47,17 +47,18 @@ class KeepingElites(Steps):
 
     def imitate(self, state: TrainState, episodes: Rollouts, elite: Tensor) -> tuple[TrainState, Loss]:
         assert state.kept
-        fresh = torch.cat([each.float() for each in episodes.steps(*_STEP_FIELDS)], 1)
-        steps = torch.cat([fresh, state.kept.steps.view(-1, fresh.shape[1])])
-        lengths, returns = (
-            torch.cat([episodes.lengths, state.kept.lengths.long()], 1)[0],
-            self.returns_of(state, episodes),
-        )
+        returns, total = self.returns_of(state, episodes), episodes.share.total
         best = returns[0].argsort(descending=True, stable=True)[: self._method.keep_elites]  # a tie goes to the newer
         best = best[elite[0, best]]
+        is_best = torch.zeros_like(elite[0]).index_fill_(0, best, True)[:total]
+        fresh = torch.cat([each.float() for each in episodes.steps(*_STEP_FIELDS, chosen=is_best)], 1)
+        steps = torch.cat([fresh, state.kept.steps.view(-1, fresh.shape[1])])
+        lengths = torch.cat([episodes.lengths * is_best, state.kept.lengths.long()], 1)[0]
         rows = ragged_range((lengths.cumsum(0) - lengths)[best], lengths[best])
         state, loss = super().imitate(state, episodes, elite)
-        return state._replace(kept=Kept(steps[rows].view(1, -1), lengths[None, best].float(), returns[:, best])), loss
+        return state._replace(
+            kept=Kept(steps.index_select(0, rows).view(1, -1), lengths[None, best].float(), returns[:, best])
+        ), loss
 
     @staticmethod
     def _as_buffer(kept: Kept, like: EpisodeBuffer) -> EpisodeBuffer:
@@ -72,20 +73,20 @@ class Tabular(Steps):
 
     def imitate(self, state: TrainState, episodes: Rollouts, elite: Tensor) -> tuple[TrainState, Loss]:
         states, choices = self._model.sizes
-        observations, actions, masks = episodes.steps(*_STEP_FIELDS)
-        is_elite = elite[0].repeat_interleave(lengths := episodes.lengths[0])
-        visited, taken = observations[is_elite, 0].nan_to_num().long(), actions[is_elite, 0].long()
+        observations, actions, masks = episodes.steps(*_STEP_FIELDS, chosen=elite[0])
+        visited, taken = observations[:, 0].nan_to_num().long(), actions[:, 0].long()
         counts = (visited * choices + taken).bincount(minlength=states * choices).view(states, choices)
         logits = self._model.function(state.policy[0])(torch.arange(states, device=counts.device)[:, None])
-        summed_loss = torch.nn.functional.cross_entropy(
-            masked(logits[visited], masks[is_elite]), taken, reduction="sum"
-        )
+        if masks.shape[1]:
+            summed_loss = torch.nn.functional.cross_entropy(masked(logits[visited], masks), taken, reduction="sum")
+        else:
+            summed_loss = -(counts * logits.log_softmax(1)).sum()
 
         visits, before = counts.sum(1, keepdim=True), logits.softmax(1)
         frequencies = torch.where(visits > 0, counts / visits, before)  # a state that no elite visited stays as it is
         table = before.lerp(frequencies.float(), state.constants.learning_rates).clamp(min=1e-20).log()
         weights = torch.cat([table.flatten(), table.new_zeros(choices)])[None]  # its biases stay 0
-        totals = Totals(episodes.returns.sum(1), lengths.sum()[None], is_elite.sum()[None], elite.sum(1))
+        totals = Totals(episodes.returns.sum(1), episodes.lengths.sum(1), counts.sum()[None], elite.sum(1))
         return state._replace(adam=state.adam._replace(weights=weights), policy=weights), Loss(
             summed_loss[None], totals
         )

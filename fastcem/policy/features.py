@@ -5,9 +5,11 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, reduce
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +109,10 @@ class Features:
             indices = np.reshape(observations, (count, 1)) - self.space.start
             return np.where((indices >= 0) & (indices < self.inputs) & (indices % 1 == 0), indices, np.nan)
         rows = np.zeros((count, self.columns), np.float32)
+        with suppress(ValueError, TypeError, LookupError):  # the rows' own checks then say which part does not fit
+            for part in self.parts:
+                rows[:, part.columns] = _all_at_once(part.space, reduce(getitem, part.keys, observations), count)
+            return rows
         for index in range(count) if wanted is None else wanted:
             self.write(item_of(self.space, observations, index), rows[index])
         return rows
@@ -127,6 +133,20 @@ def item_of(space: Space[Any], batch: Any, index: int) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(item_of(part, own, index) for part, own in zip(space, batch, strict=True))
     return batch[index, ...] if isinstance(space, spaces.Box) and isinstance(batch, np.ndarray) else batch[index]
+
+
+def _all_at_once(space: Space[Any], batch: Any, count: int) -> NDArray[Any]:
+    """[row, column], of the usual kinds of part."""
+    if (values := np.asarray(batch)).dtype.kind not in "biuf" or values.shape[:1] != (count,):
+        raise ValueError
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return values.reshape(count, _width(space))
+    if not isinstance(space, spaces.Discrete):
+        raise TypeError
+    one_hots: NDArray[Any] = values.reshape(count, 1) == int(space.start) + np.arange(_width(space))
+    if np.count_nonzero(one_hots) != count:
+        raise ValueError
+    return one_hots
 
 
 def _width(space: Space[Any]) -> int:

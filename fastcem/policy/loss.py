@@ -1,11 +1,14 @@
 """Each step's cross-entropy and its slopes at the model's outputs, for any head, without autograd's overhead."""
 
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from fastcem.policy.heads import Head, gaussian_loss, gaussian_mean, masked
+from fastcem.system.small_ops import library_of, through_numpy_on_cpu
+
+_LOWEST_LOG = -1e30
 
 
 class Fit(NamedTuple):
@@ -16,22 +19,31 @@ class Fit(NamedTuple):
 
 
 def fit(head: Head, outputs: Tensor, actions: Tensor, masks: Tensor, log_noise: Tensor) -> Fit:
-    *all_logits, real_outputs = masked(outputs, masks).split((*head.choices, head.reals), 1)
-    losses, slopes, entropy_slopes, noise_slopes = [], [], [], real_outputs
-    for part, logits in enumerate(all_logits):
-        logs, taken = logits.log_softmax(1), actions[:, part, None].long()
-        chances = logs.exp()
-        surprises = chances * logs.clamp(min=-100)  # an illegal choice has none
-        losses.append(-logs.gather(1, taken)[:, 0])
-        slopes.append(chances.scatter(1, taken, chances.gather(1, taken) - 1))
-        entropy_slopes.append(chances * surprises.sum(1, keepdim=True) - surprises)
-    if head.reals:
-        mean, noise = gaussian_mean(real_outputs, head.reach), log_noise.exp()
-        deviations = (actions[:, len(all_logits) :] - mean) / noise
-        losses.append((gaussian_loss(deviations) + log_noise).sum(1))
-        slopes.append(deviations / noise * ((mean / head.reach).square() - 1))
-        entropy_slopes.append(torch.zeros_like(mean))
-        noise_slopes = 1 - deviations.square()
-    if len(losses) == 1:
-        return Fit(losses[0], slopes[0], entropy_slopes[0], noise_slopes)
-    return Fit(torch.stack(losses).sum(0), torch.cat(slopes, 1), torch.cat(entropy_slopes, 1), noise_slopes)
+    return Fit(*_fit(masked(outputs, masks), actions, log_noise, head=head))
+
+
+@through_numpy_on_cpu
+def _fit(outputs: Any, actions: Any, log_noise: Any, *, head: Head) -> tuple[Tensor, ...]:
+    own, steps, device = library_of(outputs), len(outputs), outputs.device
+    slopes, entropy_slopes, losses = own.empty_like(outputs), own.zeros_like(outputs), own.zeros_like(outputs[:, 0])
+    first = part = 0
+    for count, alike in groupby(head.choices):  # neighbouring parts with equally many choices go together
+        parts = len(list(alike))
+        columns, taken = slice(first, first + parts * count), actions[:, part : part + parts].T[:, None]
+        # As [part, choice, step], since both libraries are slow along a short last axis.
+        logits = outputs[:, columns].T.reshape(-1).reshape(parts, count, steps)
+        logits = logits - own.amax(logits, 1)[:, None]
+        logs = logits - own.log(own.exp(logits).sum(1))[:, None]
+        chances, logs = own.exp(logs), logs.clip(_LOWEST_LOG, None)  # so that an illegal choice adds 0, not NaN
+        is_taken = own.asarray(taken == own.arange(count, device=device)[:, None], dtype=logs.dtype, device=device)
+        losses -= (is_taken * logs).sum((0, 1))
+        slopes[:, columns], surprises = (chances - is_taken).reshape(parts * count, steps).T, chances * logs
+        entropy_slopes[:, columns] = (chances * surprises.sum(1)[:, None] - surprises).reshape(parts * count, steps).T
+        first, part = columns.stop, part + parts
+    if not head.reals:
+        return losses, slopes, entropy_slopes, outputs[:, :0]
+    mean, noise = gaussian_mean(outputs[:, first:], head.reach), own.exp(log_noise)
+    deviations = (actions[:, part:] - mean) / noise
+    losses += (gaussian_loss(deviations) + log_noise).sum(1)
+    slopes[:, first:] = deviations / noise * ((mean / head.reach) ** 2 - 1)
+    return losses, slopes, entropy_slopes, 1 - deviations * deviations

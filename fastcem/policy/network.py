@@ -107,6 +107,33 @@ class Table(Network):
         table = self.one_hot_outputs(weights)
         return lambda indices: table[indices[:, 0].nan_to_num().long()]
 
+    def passes(self, weights: Tensor, indices: Tensor | None = None) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The outputs at these [row, 1] indices, or at every state, and a function from their slopes to the gradient.
+
+        It is written out, since autograd takes longer to start than a small grid takes to play.
+        """
+        (table, bias), *layers = self.layers(weights)
+        states = None if indices is None else indices[:, 0].nan_to_num().long()
+        outputs, all_inputs = (table if states is None else table.index_select(0, states)) + bias, []
+        for matrix, bias in layers:
+            all_inputs.append(outputs.relu_())
+            outputs = torch.addmm(bias, outputs, matrix)
+
+        def gradient_of(slopes: Tensor) -> Tensor:
+            (of_table, of_bias), *rest = self.layers(gradient := torch.zeros_like(weights))
+            for inputs, (matrix, _), own in zip(all_inputs[::-1], layers[::-1], rest[::-1], strict=True):
+                torch.mm(inputs.T, slopes, out=own[0])
+                torch.sum(slopes, 0, out=own[1])
+                slopes = slopes.mm(matrix.T).mul_(inputs.sign())
+            torch.sum(slopes, 0, out=of_bias)
+            if states is None:
+                of_table.copy_(slopes)
+            else:
+                of_table.index_put_((states,), slopes, accumulate=True)  # in order, on every device
+            return gradient
+
+        return outputs, gradient_of
+
     def array_function(self, weights: Tensor) -> Callable[[NDArray[Any]], NDArray[Any]]:
         table = self.one_hot_outputs(weights).numpy()
         return lambda indices: table.take(indices[..., 0].astype(np.intp), 0)

@@ -26,8 +26,11 @@ class Policy:
         self.rng = np.random.default_rng()  # which samples actions
         space, head = agent.features.space, agent.head
         self._outputs_of = agent.model.array_function(self.weights)
-        # The usual call gets the shortest way: one array in, and one greedy action out.
+        # The usual call gets the shortest way: one array or state in, and one greedy action out.
         self._usual_shape = space.shape if isinstance(space, spaces.Box) and not agent.is_masked else None
+        self._states = range(0)
+        if isinstance(space, spaces.Discrete) and not agent.is_masked:
+            self._states = range(first := int(space.start), first + agent.features.inputs)
         self._first_action = int(head.space.start) if isinstance(head.space, spaces.Discrete) else None
 
     def __repr__(self) -> str:
@@ -42,6 +45,13 @@ class Policy:
             row = observation.astype(np.float32, copy=False).ravel()
             if row.dot(row) < math.inf:
                 return self._greedy(self._outputs_of(row))
+        if (
+            mask is None
+            and not sample
+            and isinstance(observation, int | np.integer)
+            and int(observation) in self._states
+        ):
+            return self._greedy(self._outputs_of(np.array([int(observation) - self._states.start], np.float32)))
         outputs, batch_shape = self._outputs(observation, mask)
         if not (sample or batch_shape):
             return self._greedy(outputs[0])

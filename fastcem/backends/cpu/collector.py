@@ -45,7 +45,7 @@ class CpuCollector(Collector):
         if thread not in self._memory or self._memory[thread][-1].actions.shape[1] < steps:
             self._memory[thread] = (
                 forward_for(self._packing).allocate(self._packing),
-                Scratch.zeros(self._agent, runs_layers=not self._packing.is_table),
+                Scratch.zeros(self._agent, runs_layers=self._packing.has_layers),
                 Accumulator.zeros(self.layout._replace(time_limit=steps), self._state_size),
             )
         return self._memory[thread]

@@ -86,7 +86,7 @@ def _run_layers(
 
 
 @helper
-def _nothing_to_prepare(table: Array, sizes: Array, nothing: None, features: int, outputs: int) -> None:
+def _nothing_to_prepare(weights: Array, sizes: Array, nothing: None, features: int, outputs: int) -> None:
     pass
 
 
@@ -102,5 +102,21 @@ def _look_up(
         store(logits, 1 + output, 0, gather(table, first + output))
 
 
+@helper
+def _run_linear(
+    weights: Array, sizes: Array, nothing: None, activations: Array, logits: Array, features: int, outputs: int
+) -> None:
+    """With no hidden layer, straight from the flat weights."""
+    skipped = sizes[1] - outputs
+    store(logits, 0, 0, 0)
+    for output in range(skipped, sizes[1]):
+        total = as_lanes(0, np.float32)
+        for feature in range(features + 1):
+            weight = weights[feature * sizes[1] + output] - weights[feature * sizes[1]] * np.float32(skipped)
+            total = total + weight * load(activations[0], feature, 0) if feature < features else total + weight
+        store(logits, 1 + output - skipped, 0, total)
+
+
 LAYERS = Forward(Layers.zeros, _unflatten, _run_layers)
+LINEAR = Forward(lambda packing: None, _nothing_to_prepare, _run_linear)
 TABLE = Forward(lambda packing: None, _nothing_to_prepare, _look_up)

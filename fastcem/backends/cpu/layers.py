@@ -40,7 +40,7 @@ class Layers(NamedTuple):
 
     @staticmethod
     def shapes(packing: Packing) -> list[tuple[int, ...]]:
-        sizes = (1, 1, 1) if packing.is_table else packing.network.sizes  # a table needs no layers
+        sizes = packing.network.sizes if packing.has_layers else (1, 1, 1)
         depth, width = len(sizes) - 2, row_length(max(sizes[1:]))
         return [(depth, max(sizes[:-2]) + 2 * ROWS, width), (depth + 1, width), (packing.free_outputs, width)]
 

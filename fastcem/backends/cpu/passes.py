@@ -21,15 +21,16 @@ def _forward(
     weights: Array, sizes: Array, layers: Layers, activations: Array, logits: Array, rows: Array, outputs: Array
 ) -> None:
     unflatten(weights, sizes, layers)
+    features, width = rows.shape[1], outputs.shape[1]
     for first in range(0, len(rows), LANES):
         count = min(LANES, len(rows) - first)
         for lane in range(count):
-            for column in range(rows.shape[1]):
-                activations[0, column, lane] = rows[first + lane, column]
-        compute_logits(layers, sizes, activations, logits, outputs.shape[1])
+            for column in range(features):
+                copy(activations, column * LANES + lane, rows, (first + lane) * features + column, 1)
+        compute_logits(layers, sizes, activations, logits, width)
         for lane in range(count):
-            for output in range(outputs.shape[1]):
-                outputs[first + lane, output] = logits[1 + output, lane]
+            for output in range(width):
+                copy(outputs, (first + lane) * width + output, logits, (1 + output) * LANES + lane, 1)
 
 
 def _backward(

@@ -65,7 +65,7 @@ def _prepare(weights: Array, sizes: Array, pivoted: Pivoted, features: int, outp
 
 
 @helper
-def _compute(
+def _run_pivoted(
     weights: Array, sizes: Array, pivoted: Pivoted, activations: Array, logits: Array, features: int, outputs: int
 ) -> None:
     inputs, sums = activations[0], registers(_MOST_SUMS)
@@ -90,4 +90,4 @@ def _compute(
         store(logits, 1 + output, 0, load(sums, 2 * output, 0) + load(sums, 2 * output + 1, 0))
 
 
-PIVOTED = Forward(Pivoted.zeros, _prepare, _compute)
+PIVOTED = Forward(Pivoted.zeros, _prepare, _run_pivoted)

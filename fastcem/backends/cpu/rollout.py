@@ -10,7 +10,7 @@ from fastcem.backends import traced
 from fastcem.backends.cpu import pivoted
 from fastcem.backends.cpu.accumulator import Accumulator, accumulate, accumulate_rewards, emit, prefetch_rows, put_down
 from fastcem.backends.cpu.compiler import helper
-from fastcem.backends.cpu.forward import LAYERS, TABLE, Forward
+from fastcem.backends.cpu.forward import LAYERS, LINEAR, TABLE, Forward
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array
 from fastcem.backends.cpu.lowering import traced_helper
@@ -80,7 +80,9 @@ def _next_stretch(stretches: Array, run: int, time_limit: int) -> tuple[int, int
 
 
 def forward_for(packing: Packing) -> Forward:
-    return TABLE if packing.is_table else pivoted.PIVOTED if pivoted.applies_to(packing) else LAYERS
+    if not packing.has_layers:
+        return TABLE if packing.is_table else LINEAR
+    return pivoted.PIVOTED if pivoted.applies_to(packing) else LAYERS
 
 
 def rollout_kernel(dynamics: Dynamics, agent: Agent, packing: Packing) -> Any:
@@ -199,6 +201,4 @@ def _rollout_kernel(
                 free_lanes, rounds = lane_bits(ended), rounds + 1
         return rounds
 
-    return kernel(
-        play, (sources, traced.SOURCES, prepare.__module__, prepare.__name__, columns, outputs, choices, masks)
-    )
+    return kernel(play, (sources, traced.SOURCES, compute_logits.__name__, columns, outputs, choices, masks))

@@ -43,7 +43,7 @@ class Player:
         self._opened: dict[bool, Copies] = {}  # by whether they are for training
         self.idle_steps = 0  # that a vector environment spent on finished copies
         # The kernel runs a plain network itself. A table or a module gives it the outputs.
-        self._runs_layers = bool((packing := Packing.of(agent)) and packing.slopes)
+        self._runs_layers = bool((packing := Packing.of(agent)) and packing.has_layers)
         packing = packing if packing and self._runs_layers else Packing(Network((1, 1, 2)), 1)
         self._layers, self._sizes = Layers.zeros(packing), np.array(packing.network.sizes)
         self._memory = Scratch.zeros(agent, runs_layers=self._runs_layers), aligned_zeros(2, LANES, dtype=np.int64)
