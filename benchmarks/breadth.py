@@ -1,21 +1,27 @@
 """Training speed wherever a user may go: by environment, network, batch, back end and thread count."""
 
 import itertools
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import timeit
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from statistics import median
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from unittest.mock import patch
 
 import numpy as np
 import tyro
+from torch import nn
 
 import fastcem
-from benchmarks.measure import Fastcem
-from benchmarks.report import describe_machine
+from benchmarks.measure import ROOT, Fastcem
+from benchmarks.report import describe_machine, spread
 from benchmarks.scoring import TARGETS
 from fastcem import Config, Trainer
 from fastcem.runs.curves import Curves
@@ -25,7 +31,7 @@ from fastcem.tools.bench import measure_speed
 
 CLASSIC = ["CartPole-v1", *list(TARGETS)[:4]]
 NETWORKS = [(32,), (100,), (128,), (512,), (64, 64), (256, 256)]
-Part = Literal["networks", "batches", "interfaces"]
+Part = Literal["networks", "batches", "interfaces", "variants", "waits"]
 
 
 def _row(*cells: object) -> None:
@@ -135,7 +141,57 @@ def interfaces() -> None:
         _row(f"Pendulum's steps/s at ten times the {name}", f"{_speed(longer, 2) / _speed(short, 20):.2f} times")
 
 
-def main(parts: tuple[Part, ...] = ("networks", "batches", "interfaces")) -> None:
+def variants() -> None:
+    """Million steps/s over half a second of training, at the usual batch and at 10 and 100 times that."""
+
+    def speed(config: Config, **own: Any) -> str:
+        with tempfile.TemporaryDirectory() as folder:
+            timed = replace(config, target_return=np.inf, max_seconds=0.5, run_dir=folder, quiet=True)
+            summary = Trainer(timed, **own).run()
+        return f"{summary.env_steps / (summary.train_seconds - summary.last_eval_seconds) / 1e6:.3g}"
+
+    def module() -> nn.Module:
+        return nn.Sequential(nn.Linear(4, 128), nn.ReLU(), nn.Linear(128, 2))
+
+    ways: dict[str, Callable[[int], str]] = {
+        "CartPole's preset": lambda n: speed(Config(episodes=n)),
+        "`select`": lambda n: speed(Config(episodes=n), select=lambda returns: returns > returns.median()),
+        "`--keep-elites`, a quarter of the batch": lambda n: speed(Config(episodes=n, keep_elites=n // 4)),
+        "`--updates 4`": lambda n: speed(Config(episodes=n, updates=4)),
+        "`--hidden 0`": lambda n: speed(Config(episodes=n, hidden=[0])),
+        "`--rank steps`": lambda n: speed(Config(episodes=n, rank="steps")),
+        "a `module` of the preset's shape": lambda n: speed(Config(episodes=n), module=module),
+        "`--preset tabular` on Taxi": lambda n: speed(Config(episodes=n, env_id="Taxi-v4", preset="tabular")),
+    }
+    sizes = (32, 320, 3200)
+    _header("with", *(f"{size:,} episodes" for size in sizes))
+    for name, way in ways.items():
+        _row(name, *map(way, sizes))
+
+
+def waits() -> None:
+    """Seconds of whole commands, taking turns."""
+    with tempfile.TemporaryDirectory() as folder:
+        Trainer(Config(run_dir=Path(folder, "run"), quiet=True)).run()
+        fastcem.evaluate(Path(folder, "run"))  # fills the kernel cache
+        commands = {'python -c "import torch"': ["-c", "import torch"]} | {
+            f"fastcem {words}": ["-m", "fastcem", *words.split()]
+            for words in ("train", "eval run", "plot run", "envs", "--help")
+        }
+        variables = os.environ | {"PYTHONPATH": str(ROOT)}
+
+        def seconds(words: list[str]) -> float:
+            began = time.perf_counter()
+            subprocess.run([sys.executable, *words], cwd=folder, env=variables, check=True, capture_output=True)
+            return time.perf_counter() - began
+
+        turns = [list(map(seconds, commands.values())) for _ in range(7)]
+    _header("command", "s")
+    for name, times in zip(commands, zip(*turns, strict=True), strict=True):
+        _row(f"`{name}`", spread(list(times)))
+
+
+def main(parts: tuple[Part, ...] = get_args(Part)) -> None:
     """Run nothing else meanwhile.
 
     Args:
@@ -143,7 +199,7 @@ def main(parts: tuple[Part, ...] = ("networks", "batches", "interfaces")) -> Non
     """
     print(describe_machine("jax"))
     for part in parts:
-        {"networks": networks, "batches": batches, "interfaces": interfaces}[part]()
+        {each.__name__: each for each in (networks, batches, interfaces, variants, waits)}[part]()
 
 
 if __name__ == "__main__":

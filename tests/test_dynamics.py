@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from fastcem import Config, InputError, xp
+from fastcem.envs.built_in import CLASSIC
 from fastcem.envs.lookup import find_task
 from fastcem.policy.heads import for_env
 from fastcem.tracing.streams import uniform

@@ -9,8 +9,9 @@ import torch
 
 from fastcem import Config, Trainer
 from fastcem.backends.cpu import maths
+from fastcem.backends.cpu.access import load, store
 from fastcem.backends.cpu.lowering import traced_helper
-from fastcem.backends.cpu.vector import LANES, load, store
+from fastcem.backends.cpu.vector import LANES
 from fastcem.tracing.streams import STICKY
 from fastcem.tracing.symbols import trace
 from fastcem.tracing.xp import cos, exp, floor, log, sin, sqrt
@@ -46,7 +47,7 @@ def test_kernels_match_torch(env_id, hidden, episodes):
     assert_right_gradient(plain, weights, theirs)
 
 
-@pytest.mark.parametrize("pivot", [0, 1e-12, -1e-12, 30])
+@pytest.mark.parametrize("pivot", [0, 1e-41, 1e-12, -1e-12, 30])
 def test_a_first_weight_of_any_size_can_be_the_pivot(pivot):
     fused, plain = (plan_for(episodes=64, backend=each, max_episode_steps=40) for each in ("fused", "torch"))
     weights = 2 * fused.agent.model.initial_weights(torch.tensor([3]))

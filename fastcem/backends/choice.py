@@ -126,15 +126,15 @@ def _cross_entropies(
     choice: Choice, agent: Agent, packing: Packing | None, time_limit: int, threads: int
 ) -> tuple[CrossEntropy, CrossEntropy]:
     """At any weights, and the shortcut. They depend on the policy and the device, whatever plays the episodes."""
-    if packing and isinstance(packing.network, Table):
-        if agent.is_masked or not packing.skipped:
-            return (by_steps := PassesCrossEntropy(agent, packing.network.passes)), by_steps
+    if packing and isinstance(network := packing.network, Table) and packing.skipped and not agent.is_masked:
         count_pairs = import_module("fastcem.backends.cpu.counting").count_pairs if choice.kernels == "numba" else None
-        return (table := TableCrossEntropy(packing.network, time_limit, count_pairs)), table
+        return (table := TableCrossEntropy(network, time_limit, count_pairs)), table
     general: CrossEntropy = AutogradCrossEntropy(agent, time_limit, choice.device)
-    if packing and packing.is_linear:
-        return (by_steps := PassesCrossEntropy(agent, passes_for(agent.model, with_numba=False))), by_steps
     if not (packing and choice.kernels):
+        return general, general
+    if not packing.has_layers:
+        if choice.kernels == "numba":
+            general = PassesCrossEntropy(agent, passes_for(agent.model, with_numba=False))
         return general, general
     if choice.kernels == "numba":
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy

@@ -1,8 +1,6 @@
-"""The checkpoint: tensors and plain data only, so that loading one runs no code."""
+"""A run's checkpoint."""
 
 import copy
-import io
-import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -24,6 +22,7 @@ from fastcem.policy.policy import Policy
 from fastcem.policy.spaces import space_from_data, space_to_data
 from fastcem.presets import Method
 from fastcem.runs import format_1
+from fastcem.runs.archive import packed, unpacked
 from fastcem.runs.folder import CHECKPOINT, refuse_search
 from fastcem.runs.plan import Plan
 
@@ -60,8 +59,7 @@ def checkpoint_writer(plan: Plan, state: TrainState, seconds: float) -> Callable
             "counts": {name: float(field[run]) for name, field in fields.items() if name not in tensors},
             "state": joined[run].clone(),
         }
-        torch.save(shared | own, file := io.BytesIO())
-        return file.getvalue()
+        return packed(shared | own)
 
     return checkpoint_of
 
@@ -81,10 +79,7 @@ class Checkpoint:
             raise InputError(f"{str(run_dir)!r} holds no {CHECKPOINT}. Give the folder of a run.")
         saved = path.read_bytes()
         try:
-            # torch does not check the archive's sums, and would load a damaged weight.
-            if zipfile.ZipFile(io.BytesIO(saved)).testzip():
-                raise ValueError("a checksum is wrong")
-            contents = torch.load(io.BytesIO(saved), map_location="cpu", weights_only=True)
+            contents = unpacked(saved)
             if (version := contents["format"]) in (1, FORMAT):
                 checkpoint = cls(
                     folder, Config(**contents["settings"]), format_1.migrated(contents) if version == 1 else contents

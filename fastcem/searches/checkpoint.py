@@ -1,7 +1,5 @@
-"""A search's checkpoint: tensors and plain data only, so that loading one runs no code."""
+"""A search's checkpoint."""
 
-import io
-import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +9,7 @@ import torch
 from fastcem.backends.cpu.layers import Array
 from fastcem.errors import InputError
 from fastcem.method.adam import Adam
+from fastcem.runs.archive import packed, unpacked
 from fastcem.runs.folder import CHECKPOINT, holds_search
 from fastcem.searches.collector import REMEMBERED
 from fastcem.searches.finds import Finds
@@ -42,8 +41,7 @@ class SearchCheckpoint(NamedTuple):
             "adam": {name: getattr(state.adam, name).cpu() for name in Adam._fields},
             "seconds": self.seconds,
         }
-        torch.save(contents, file := io.BytesIO())
-        return file.getvalue()
+        return packed(contents)
 
     @classmethod
     def load(cls, folder: Path, device: torch.device) -> "SearchCheckpoint":
@@ -52,10 +50,7 @@ class SearchCheckpoint(NamedTuple):
         if not holds_search(folder):
             raise InputError(f"{str(folder)!r} is not the folder of a search. Resume a run with `fastcem train`.")
         try:
-            if zipfile.ZipFile(file := io.BytesIO(path.read_bytes())).testzip():  # torch does not check the sums
-                raise ValueError("a checksum is wrong")
-            file.seek(0)
-            contents = torch.load(file, map_location="cpu", weights_only=True)
+            contents = unpacked(path.read_bytes())
             if (version := contents["search_format"]) == FORMAT:
                 return cls._restore(contents, device)
         except Exception as error:  # what is raised depends on where the damage is

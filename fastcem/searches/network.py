@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastcem.backends.cpu.access import load, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array, add_to
 from fastcem.backends.cpu.maths import at_least, exp
-from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, splat, store
+from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, select
 
 HIDDEN = 32  # a whole number of vectors on every CPU
 

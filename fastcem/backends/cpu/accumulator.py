@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcem.backends.cpu.access import copy, load, prefetch, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import Array, aligned_zeros
 from fastcem.backends.cpu.sampling import Scratch
-from fastcem.backends.cpu.vector import LANES, Lanes, copy, lane_numbers, load, prefetch, store
+from fastcem.backends.cpu.vector import LANES, Lanes, lane_numbers
 from fastcem.episodes.buffer import Batch, Layout
 
 

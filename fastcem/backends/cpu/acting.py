@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcem.backends import traced
+from fastcem.backends.cpu.access import load, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.forward import compute_logits
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array, Layers, unflatten
 from fastcem.backends.cpu.sampling import Draw, Scratch, choose, choose_reals, open_stream
-from fastcem.backends.cpu.vector import LANES, as_lanes, load, store
+from fastcem.backends.cpu.vector import LANES, as_lanes
 from fastcem.episodes.buffer import Batch
 
 

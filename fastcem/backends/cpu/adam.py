@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastcem.backends.cpu.access import load, splat, store
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array
 from fastcem.backends.cpu.lowering import traced_helper
-from fastcem.backends.cpu.vector import LANES, load, splat, store
+from fastcem.backends.cpu.vector import LANES
 from fastcem.system.small_ops import array_on_cpu
 from fastcem.tracing.symbols import trace
 

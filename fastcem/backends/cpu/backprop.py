@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcem.backends.cpu.access import load, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.gradient import Backpropagation, Block
 from fastcem.backends.cpu.layers import (
@@ -20,7 +21,7 @@ from fastcem.backends.cpu.layers import (
     row_length,
     store_tile,
 )
-from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, splat, store
+from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, select
 
 SAMPLES = 32
 

@@ -13,7 +13,7 @@ from numba.core import codegen, compiler, registry
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from fastcem.backends.cpu.vector import CACHE_LINE
+from fastcem.backends.cpu.access import CACHE_LINE
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastcem.backends.cpu.access import gather, load, registers, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, Tile, add_two_products, relu, store_tile, unflatten
-from fastcem.backends.cpu.vector import as_lanes, gather, load, registers, select, splat, store
+from fastcem.backends.cpu.vector import as_lanes, select
 from fastcem.backends.packing import Packing
 
 _MOST_SUMS = 8

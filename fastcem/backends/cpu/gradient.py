@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+from fastcem.backends.cpu.access import clear, copy, prefetch, take_ticket
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
-from fastcem.backends.cpu.vector import clear, copy, prefetch, take_ticket
 from fastcem.backends.packing import Packing
 from fastcem.episodes.buffer import Batch
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fastcem.backends.cpu.access import CACHE_LINE, clear, copy, load, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.maths import at_least
-from fastcem.backends.cpu.vector import CACHE_LINE, LANES, Lanes, clear, copy, load, splat, store
+from fastcem.backends.cpu.vector import LANES, Lanes
 from fastcem.backends.packing import Packing
 
 Array: TypeAlias = NDArray[Any]
@@ -54,15 +55,25 @@ class Layers(NamedTuple):
 
 
 @helper
-def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
-    """Copy a `Network`'s flat weights into `layers`."""
-    (depth, rows, width), offset = layers.hidden.shape, 0
+def _move_hidden(flat: Array, sizes: Array, layers: Layers, into_layers: bool) -> int:
+    """Copy the hidden layers one way or the other. Returns where the head begins in the flat order."""
+    depth, width, offset = len(layers.hidden), layers.hidden.shape[2], 0
     for layer in range(depth):
         inputs, units = sizes[layer], sizes[layer + 1]
-        for row in range(inputs):
-            copy(layers.hidden, (layer * rows + row) * width, weights, offset + row * units, units)
-        copy(layers.biases, layer * width, weights, offset + inputs * units, units)
-        offset += (inputs + 1) * units
+        for row in range(inputs + 1):
+            own, first = (layers.hidden[layer], row * width) if row < inputs else (layers.biases, layer * width)
+            if into_layers:
+                copy(own, first, flat, offset, units)
+            else:
+                copy(flat, offset, own, first, units)
+            offset += units
+    return offset
+
+
+@helper
+def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
+    """Copy a `Network`'s flat weights into `layers`."""
+    depth, offset = len(layers.hidden), _move_hidden(weights, sizes, layers, True)
     units, outputs = sizes[depth], sizes[depth + 1]
     skipped = outputs - len(layers.head)
     for unit in range(units + 1):
@@ -78,13 +89,7 @@ def unflatten(weights: Array, sizes: Array, layers: Layers) -> None:
 @helper
 def flatten_gradient(layers: Layers, sizes: Array, gradient: Array) -> None:
     """Move a gradient from `layers` into the flat order, and leave zeros behind."""
-    (depth, rows, width), offset = layers.hidden.shape, 0
-    for layer in range(depth):
-        inputs, units = sizes[layer], sizes[layer + 1]
-        for row in range(inputs):
-            copy(gradient, offset + row * units, layers.hidden, (layer * rows + row) * width, units)
-        copy(gradient, offset + inputs * units, layers.biases, layer * width, units)
-        offset += (inputs + 1) * units
+    depth, offset = len(layers.hidden), _move_hidden(gradient, sizes, layers, False)
     units, outputs = sizes[depth], sizes[depth + 1]
     skipped = outputs - len(layers.head)
     for unit in range(units + 1):

@@ -15,8 +15,9 @@ from typing import Any
 from llvmlite import ir
 from numba import typeof, types
 
+from fastcem.backends.cpu.access import gather
 from fastcem.backends.cpu.compiler import Function, make_callable
-from fastcem.backends.cpu.vector import as_reals, gather, select
+from fastcem.backends.cpu.vector import as_reals, select
 from fastcem.tracing import xp
 from fastcem.tracing.streams import TO_CHANCE
 from fastcem.tracing.symbols import define

@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from fastcem.backends.cpu import backprop
+from fastcem.backends.cpu.access import clear, copy
 from fastcem.backends.cpu.forward import compute_logits
 from fastcem.backends.cpu.gradient import Block
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
-from fastcem.backends.cpu.vector import LANES, clear, copy
+from fastcem.backends.cpu.vector import LANES
 from fastcem.backends.packing import Packing
 from fastcem.policy.network import Network
 

@@ -12,16 +12,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastcem.backends.cpu.access import load, registers, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.forward import Forward
 from fastcem.backends.cpu.layers import Array, aligned_zeros
 from fastcem.backends.cpu.maths import at_least
-from fastcem.backends.cpu.vector import Lanes, load, registers, splat, store
+from fastcem.backends.cpu.vector import Lanes
 from fastcem.backends.packing import Packing
 
 _MOST_FEATURES, _MOST_OUTPUTS = 16, 8
 _MOST_SUMS = 2 * _MOST_OUTPUTS  # two for each output, so that neither waits
-_LEAST_PIVOT = 1e-20  # in place of 0
+_AS_GOOD_AS_ZERO, _SMALL_PIVOT = 1e-30, 1e-20  # the second stands in for the first, whose ratios could overflow
 
 
 class Pivoted(NamedTuple):
@@ -47,7 +48,7 @@ def _prepare(weights: Array, sizes: Array, pivoted: Pivoted, features: int, outp
         for feature in range(features + 1):
             pivoted.linear[output, feature] = 0
     for unit in range(units + 1):  # the last stands for the head's biases
-        pivot = weights[unit] if weights[unit] and unit < units else np.float32(_LEAST_PIVOT)
+        pivot = weights[unit] if abs(weights[unit]) > _AS_GOOD_AS_ZERO else np.float32(_SMALL_PIVOT)
         first, row = unit * (features + outputs), head + unit * sizes[2]
         for output in range(outputs):
             weight = weights[row + skipped + output] - (weights[row] if skipped else np.float32(0))

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastcem.backends import traced
 from fastcem.backends.cpu import pivoted
+from fastcem.backends.cpu.access import load, load_rows, store, store_rows, take_ticket, transpose
 from fastcem.backends.cpu.accumulator import Accumulator, accumulate, accumulate_rewards, emit, prefetch_rows, put_down
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.forward import LAYERS, LINEAR, TABLE, Forward
@@ -15,21 +16,7 @@ from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import Array
 from fastcem.backends.cpu.lowering import traced_helper
 from fastcem.backends.cpu.sampling import Draw, Scratch, choose, choose_reals, open_stream
-from fastcem.backends.cpu.vector import (
-    Lanes,
-    as_lanes,
-    lane_bits,
-    lane_numbers,
-    load,
-    load_rows,
-    lowest_lane,
-    select,
-    store,
-    store_rows,
-    take_ticket,
-    transpose,
-    zero_vectors,
-)
+from fastcem.backends.cpu.vector import Lanes, as_lanes, lane_bits, lane_numbers, lowest_lane, select, zero_vectors
 from fastcem.backends.packing import Packing
 from fastcem.envs.dynamics import Dynamics, Sources
 from fastcem.episodes.buffer import SHARE, Batch

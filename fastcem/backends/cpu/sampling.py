@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastcem.backends import traced
+from fastcem.backends.cpu.access import load, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import ROWS, Array, aligned_zeros
 from fastcem.backends.cpu.lowering import traced_helper
 from fastcem.backends.cpu.maths import at_least, exp, log
-from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, load, select, store
+from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, select
 from fastcem.episodes.interfaces import Request
 from fastcem.policy.agent import Agent
 from fastcem.policy.heads import Head

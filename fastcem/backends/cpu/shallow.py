@@ -11,23 +11,11 @@ subset of the group, and the bits that say where a unit is on are its index into
 
 import numpy as np
 
+from fastcem.backends.cpu.access import ENTRIES, copy, load, permute, registers, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.gradient import Backpropagation, Block
 from fastcem.backends.cpu.layers import Array, Layers, add_to, aligned_zeros
-from fastcem.backends.cpu.vector import (
-    ENTRIES,
-    LANES,
-    Lanes,
-    as_lanes,
-    copy,
-    lane_numbers,
-    load,
-    permute,
-    registers,
-    reinterpret,
-    splat,
-    store,
-)
+from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, lane_numbers, reinterpret
 from fastcem.backends.packing import Packing
 
 SAMPLES = 96

@@ -1,6 +1,7 @@
 """Plays episodes on copies of an external environment, in this process."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -44,10 +45,15 @@ class Player:
         self.idle_steps = 0  # that a vector environment spent on finished copies
         # The kernel runs a plain network itself. A table or a module gives it the outputs.
         self._runs_layers = bool((packing := Packing.of(agent)) and packing.has_layers)
-        packing = packing if packing and self._runs_layers else Packing(Network((1, 1, 2)), 1)
-        self._layers, self._sizes = Layers.zeros(packing), np.array(packing.network.sizes)
-        self._memory = Scratch.zeros(agent, runs_layers=self._runs_layers), aligned_zeros(2, LANES, dtype=np.int64)
+        self._packing = packing if packing and self._runs_layers else Packing(Network((1, 1, 2)), 1)
+        self._sizes = np.array(self._packing.network.sizes)
         self._choices, self._no_outputs = np.array(agent.head.choices, np.int64), np.zeros((0, 0), np.float32)
+
+    @cached_property
+    def _memory(self) -> tuple[Layers, Scratch, Array]:
+        """Taken at first use, after a network that cannot fit has been refused."""
+        scratch = Scratch.zeros(self._agent, runs_layers=self._runs_layers)
+        return Layers.zeros(self._packing), scratch, aligned_zeros(2, LANES, dtype=np.int64)
 
     def load_kernels(self) -> None:
         nothing = torch.zeros(1, dtype=torch.int64, device=_CPU)
@@ -133,10 +139,10 @@ class Player:
         settings = acting.ActingSettings(
             seed, sticky, request.first_serial, request.greedy, noise_of(request, head)[0], head.reach
         )
-        before = self._layers, *self._memory, self._sizes, self._choices, settings
+        before = *self._memory, self._sizes, self._choices, settings
         after = accumulator.episodes.numpy(), held, actions
         if self._runs_layers:
-            acting.load_weights(weights.numpy(), self._sizes, self._layers)
+            acting.load_weights(weights.numpy(), self._sizes, self._memory[0])
             return lambda playing: acting.act(*before, playing, observations, masks, self._no_outputs, *after)
         outputs_of: Callable[[Tensor], Tensor] = self._agent.model.function(weights)
 
