@@ -4,6 +4,9 @@ A buffer has room for so many steps of each episode. If an episode fills it, the
 one. Where the task has no time limit, one such episode is first played on, to see whether it ends at all.
 """
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,7 @@ from fastcem.backends.memory import require_room
 from fastcem.envs.dynamics import Dynamics
 from fastcem.envs.infos import means_of
 from fastcem.envs.task import Task
-from fastcem.episodes.buffer import EpisodeBuffer
+from fastcem.episodes.buffer import OF_STEPS, EpisodeBuffer
 from fastcem.episodes.interfaces import Request
 from fastcem.errors import RunsFailed
 from fastcem.method.progress import PerRun
@@ -23,6 +26,7 @@ from fastcem.method.state import TrainState
 from fastcem.system.ranks import Ranks, Share
 
 ENDLESS = 100_000  # steps, after which an episode is taken never to end
+_MOST_RESERVED = 2**26  # bytes; a larger buffer takes memory only as its episodes grow
 
 
 class Rollouts(NamedTuple):
@@ -121,9 +125,27 @@ class Sampler:
         self.give_away()
         self.backend.collector.close()
 
+    @contextmanager
+    def reserving(self, episodes: int, room: int) -> Iterator[None]:
+        """Meanwhile, another core has the system back a small buffer with memory.
+
+        In a virtual machine, the first touch of a page can take three times as long as playing the steps that fill it.
+        """
+        room, is_compiled = max(room, self.first_room), self.backend.name == "fused" and self.backend.has_numba
+        if not is_compiled or self.ranks.size > 1 or episodes * room * self._layout.bytes_per_step > _MOST_RESERVED:
+            yield
+            return
+        batch = self.buffer_for(1, episodes, room, keep_steps=True).arrays
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: [getattr(batch, name).fill(0) for name in OF_STEPS])
+            yield
+
     def load_kernels(self) -> None:
         """Load or compile the collector's kernel and the shortcut's, by launching them on no runs at all."""
-        backend, buffer = self.backend, self.buffer_for(0, 1, 1, keep_steps=True)
+        backend, buffer = (
+            self.backend,
+            EpisodeBuffer.empty(self._layout._replace(time_limit=1), 0, 1, self.backend.device),
+        )
         weights = buffer.observations.new_empty(0, backend.agent.model.weight_count)
         backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
         if not self._layout.rewards:  # where steps are ranked, it is not used

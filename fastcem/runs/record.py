@@ -35,8 +35,9 @@ class RunRecord(Listener):
         with ExitStack() as cleanup:
             self._folder = plan.ranks.from_first(self._take_folder(cleanup) if self._writes else Path())
             self._display.introduce(self._first.iterations)
-            self._display.load_kernels()
-            self.writer.save(self._write)
+            with plan.sampler.reserving(plan.method.episodes, int(self._first.progress.room[0])):
+                self._display.load_kernels()
+                self.writer.save(self._write)
             if self._writes:
                 record_provenance(self._folder)
                 (self._folder / SUMMARY).unlink(missing_ok=True)

@@ -38,8 +38,8 @@ from fastcem.system.ranks import Ranks
 from fastcem.system.stopwatch import Stopwatch
 from fastcem.trainer import train
 
-# Episodes in the batches of a wave. On a CPU, more would only take memory.
-_WAVE_EPISODES = {"cpu": 2**15, "cuda": 2**19, "mps": 2**16}
+# Episodes in the batches of a wave. On a CPU, more gain nothing and no longer fit in the caches.
+_WAVE_EPISODES = {"cpu": 2**13, "cuda": 2**19, "mps": 2**16}
 
 
 class Wave(NamedTuple):
