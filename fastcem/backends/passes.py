@@ -78,4 +78,10 @@ def _by_autograd(model: Model, weights: Tensor, rows: Tensor) -> tuple[Tensor, C
     with torch.inference_mode(False), torch.enable_grad():
         weights = weights.clone().requires_grad_()
         outputs = model.function(weights)(rows.clone())
-    return outputs.detach(), lambda slopes: torch.autograd.grad(outputs, weights, slopes)[0]
+
+    def gradient_of(slopes: Tensor) -> Tensor:
+        # Given the slopes themselves, torch would first spend half a second importing SymPy.
+        with torch.inference_mode(False), torch.enable_grad():
+            return torch.autograd.grad((outputs * slopes.clone()).sum(), weights)[0]
+
+    return outputs.detach(), gradient_of
