@@ -17,10 +17,11 @@ from tests.support import all_pairs, constant_policy, plan_for, play, train, wei
 
 
 @pytest.mark.parametrize(("chance", "cost", "target"), [(0.01, 100, 0.9), (0.001, 1000, 0.9), (0.01, 100, 1)])
-def test_rare_disasters_are_not_overlooked(chance, cost, target):
+@pytest.mark.parametrize("episodes", [None, 8192])
+def test_rare_disasters_are_not_overlooked(chance, cost, target, episodes):
     env_id = one_step(lambda action, stream: xp.where(action > 0, 1 - cost * (uniform(stream, 0) < chance), 0.5))
-    results = fastcem.sweep(Config(env_id=env_id, target_return=target, max_iterations=60, quiet=True), seeds=32)
-    assert results.summary["solved"] == 0
+    config = Config(env_id=env_id, target_return=target, episodes=episodes, max_iterations=60, quiet=True)
+    assert fastcem.sweep(config, seeds=32).summary["solved"] == 0
 
 
 def test_a_target_at_the_optimum_is_reached_despite_rounding():

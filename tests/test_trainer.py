@@ -121,6 +121,16 @@ def test_the_reported_return_comes_from_fresh_episodes():
     assert summary.eval_return != float(read_metrics(summary.run_dir)[-1]["eval_return"])
 
 
+def test_a_policy_is_tried_once_its_elites_reach_the_target():
+    summaries = [train(seed=seed) for seed in range(9)]
+    firsts = [next(row for row in read_metrics(each.run_dir) if row["eval_return"]) for each in summaries]
+    assert all(float(row["reward_bound"]) >= 475 > float(row["reward_mean"]) for row in firsts)
+    assert all(each.solved and evaluate(each.run_dir, episodes=500).mean_return >= 475 for each in summaries)
+    on_batch = [train(seed=seed, stop_on="batch") for seed in range(9)]
+    assert sum(each.env_steps for each in summaries) < 0.75 * sum(each.env_steps for each in on_batch)
+    assert not any(row["eval_return"] for each in on_batch for row in read_metrics(each.run_dir))
+
+
 def test_evaluation_takes_under_a_tenth_of_a_long_run():
     summary = train(target_return=math.inf, max_iterations=1000)
     assert (summary.solved, summary.stop_reason) == (None, "max_iterations")

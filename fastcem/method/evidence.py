@@ -7,7 +7,7 @@ from fastcem.method.progress import PerRun
 
 # n episodes without a disaster show only that disasters are rarer than this many in n.
 _UNSEEN_DISASTERS = 3
-_USUAL_STEPS = 40_000  # so short episodes come in thousands, which also finds disasters that training has not met
+USUAL_STEPS = 40_000  # so short episodes come in thousands, which also finds disasters that training has not met
 _MOST_EPISODES = 2**20
 
 
@@ -35,11 +35,11 @@ def is_hopeful(evaluation: Evaluation, target: float, most: PerRun) -> PerRun:
 def most_episodes(evaluation: Evaluation, trained_steps: PerRun) -> PerRun:
     """That an evaluation may grow to, where that would make it convincing."""
     length = evaluation.steps / evaluation.returns.shape[1]
-    return np.minimum(np.maximum(2 * _USUAL_STEPS, trained_steps / 2) / length, _MOST_EPISODES)
+    return np.minimum(np.maximum(2 * USUAL_STEPS, trained_steps / 2) / length, _MOST_EPISODES)
 
 
 def usual_episodes(mean_length: PerRun, affordable_steps: PerRun) -> PerRun:
-    return np.minimum(_USUAL_STEPS, affordable_steps) / np.maximum(mean_length, 1)
+    return np.minimum(USUAL_STEPS, affordable_steps) / np.maximum(mean_length, 1)
 
 
 def episodes_needed(evaluation: Evaluation, target: float, worst_return: PerRun, trained_steps: PerRun) -> PerRun:

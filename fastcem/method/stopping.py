@@ -10,6 +10,7 @@ import torch
 
 from fastcem.config import Config
 from fastcem.errors import RunsFailed
+from fastcem.method.evidence import USUAL_STEPS
 from fastcem.method.examination import Examination, Final
 from fastcem.method.progress import PerRun
 from fastcem.method.sampler import Sampler
@@ -61,6 +62,7 @@ class Stopping:
     def __init__(self, config: Config, method: Method, target: float | None, sampler: Sampler, phase: Phases) -> None:
         self._config, self._method, self._sampler, self._phase = config, method, sampler, phase
         self._target = math.inf if target is None else target
+        self._early_target = self._target if (method.rank, method.stop_on) == ("episodes", "eval") else math.inf
         # Where steps are dear, looks at the target are frequent and start small.
         # The first few episodes of an environment with history would say nothing of the rest.
         self._glances = method.rank == "steps" and not (config.eval_every or sampler.backend.collector.evaluates_alone)
@@ -124,7 +126,11 @@ class Stopping:
             return (history.evaluated_at < state.iterations) & (affordable | (overdue & (self._target < math.inf)))
         likely_steps = progress.steps * (self._method.eval_episodes / progress.episodes[0])
         affordable = (history.scheduled_steps + likely_steps) * _TRAINING_STEPS_PER_EVAL_STEP <= progress.env_steps
-        if not np.count_nonzero(is_wanted := promising | affordable):
+        # Greedy actions do about as well as the elites, long before the batch's mean does.
+        elites_reach = progress.reward_bound >= self._early_target
+        if not np.count_nonzero(is_wanted := promising | affordable | elites_reach):
             return is_wanted
         gap = state.iterations - history.evaluated_at
-        return (promising & (gap >= history.backoff)) | (affordable & (gap >= _ROUTINE_GAP))
+        # Such looks grow rarer. None comes so early that its evaluation would be smaller than usual, and prove less.
+        overdue = progress.env_steps >= np.maximum(1.5 * history.steps_at_evaluation, USUAL_STEPS)
+        return (promising & (gap >= history.backoff)) | (elites_reach & overdue) | (affordable & (gap >= _ROUTINE_GAP))
