@@ -69,9 +69,9 @@ def train(
             listener.on_iteration(latest, verdict, stopwatch.seconds)
         if verdict.outcome:
             stopped = verdict.outcome.stops > 0
+            ended, latest = latest.take(stopped), latest.take(~stopped)
             for listener in listeners:
-                listener.on_stop(latest.take(stopped), verdict.outcome.take(stopped))
-            latest = latest.take(~stopped)
+                listener.on_stop(ended, verdict.outcome.take(stopped))
         state, only_judge = latest, (asked_to_stop := any(listener.asks_to_stop for listener in listeners))
 
 

@@ -121,8 +121,9 @@ def test_the_reported_return_comes_from_fresh_episodes():
     assert summary.eval_return != float(read_metrics(summary.run_dir)[-1]["eval_return"])
 
 
-def test_a_policy_is_tried_once_its_elites_reach_the_target():
+def test_a_policy_is_tried_once_its_elites_reach_the_target(capsys):
     summaries = [train(seed=seed) for seed in range(9)]
+    assert "Training samples its actions" in capsys.readouterr().out
     firsts = [next(row for row in read_metrics(each.run_dir) if row["eval_return"]) for each in summaries]
     assert all(float(row["reward_bound"]) >= 475 > float(row["reward_mean"]) for row in firsts)
     assert all(each.solved and evaluate(each.run_dir, episodes=500).mean_return >= 475 for each in summaries)

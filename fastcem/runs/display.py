@@ -197,6 +197,8 @@ class Display(Listener):
                 f"The saved policy's mean return is {as_return(summary.eval_return)} (95% interval {low} to {high}) "
                 f"over {summary.eval_episodes:,} fresh episodes."
             )
+        if summary.solved and plan.target is not None and state.progress.reward_mean[0] < plan.target:
+            self._print("That is with greedy actions. Training samples its actions, so its returns can be lower.")
         if summary.eval_episodes_cut:
             self._print(
                 f"{summary.eval_episodes_cut:,} of them did not end and were cut, so they cannot show that a target "
