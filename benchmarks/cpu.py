@@ -32,6 +32,7 @@ def compare_on_cpu(seeds: int, picture: Path | None) -> None:
         ("steps_per_second", LARGE, ONE_THREAD),
         ("steps_per_second", AVX2, LARGE),
         ("train_seconds", ON_BATCH, report.fastest(TUNED_JAX, "train_seconds")),
+        ("train_seconds", DEFAULT, report.fastest(TUNED_JAX, "train_seconds")),
         ("command_seconds", DEFAULT, report.fastest(PEERS, "command_seconds")),
         ("command_seconds", COLD, TUTORIAL),
     )

@@ -54,6 +54,14 @@ def test_video_films_each_step_with_no_display(monkeypatch):
         fastcem.video(train(env_id="Coin-v0", max_iterations=1).run_dir)
 
 
+@pytest.mark.parametrize("stops_early", [True, False])
+def test_a_curve_is_dotted_where_most_runs_have_stopped(stops_early):
+    budget = {} if stops_early else {"target_return": float("inf"), "total_timesteps": 400_000}
+    results = fastcem.sweep(Config(quiet=True, **budget), seeds=16)
+    picture = fastcem.plot(results.run_dir, output="curves.svg").read_text()
+    assert ("stroke-dasharray" in picture) == ("most runs have stopped" in picture) == stops_early
+
+
 def test_plot_draws_each_run_under_its_own_name():
     folders = [train(max_iterations=3, run_dir=name).run_dir for name in ("_a $x^$ é", "b")]
     folders.append(train(env_id="Coin-v0", max_iterations=1).run_dir)

@@ -58,6 +58,7 @@ class Line(NamedTuple):
     panel: str
     label: str
     points: NDArray[np.float64]  # [x, y, and a band's low and high if it has one, point]
+    half_stopped: float  # the x by which half of its runs have ended
 
 
 def plot_folders(
@@ -136,7 +137,7 @@ def _lines(series: list[Series]) -> list[Line]:
         last = max(curve[0, -1] for each in series if each.panel == panel for curve in each.curves)
         x = np.linspace(max(curve[0, 0] for curve in curves), last, 200)
         points = curves[0] if len(curves) == 1 else np.array([x, *bootstrap_mean(carried_forward(curves, x))])
-        lines.append(Line(panel, label, points))
+        lines.append(Line(panel, label, points, float(np.median([curve[0, -1] for curve in curves]))))
     return lines
 
 
@@ -149,9 +150,14 @@ def _draw(lines: list[Line], chosen: Axes, title: str | None) -> Figure:
         figure.suptitle(title)
     for index, panel in enumerate(panels):
         axes, own = figure.add_subplot(rows, columns, index + 1), [line for line in lines if line.panel == panel]
-        drawn = []
-        for _, _, (x, y, *band) in own:
-            drawn += axes.plot(x, y, marker="." if len(x) == 1 else None)
+        drawn, note = [], None
+        for _, _, (x, y, *band), half_stopped in own:
+            # Where most runs are only carried forward, the curve would pass for a plateau of learning.
+            end = len(x) if half_stopped >= 0.95 * x[-1] else max(1, int((x <= half_stopped).sum()))
+            drawn += axes.plot(x[:end], y[:end], marker="." if len(x) == 1 else None)
+            if end < len(x):
+                axes.plot(x[end - 1 :], y[end - 1 :], ":", color=drawn[-1].get_color())
+                note = "dotted: most runs have stopped"
             if band:
                 axes.fill_between(x, *band, alpha=0.25, color=drawn[-1].get_color(), linewidth=0)
         heading = title if title and len(panels) == 1 else panel
@@ -159,5 +165,6 @@ def _draw(lines: list[Line], chosen: Axes, title: str | None) -> Figure:
         if chosen.x in ("steps", "objects"):
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        axes.legend(drawn, [line.label for line in own], fontsize="small", loc="lower right")
+        labels = [line.label for line in own]
+        axes.legend(drawn, labels, fontsize="small", loc="lower right", title=note, title_fontsize="small")
     return figure
