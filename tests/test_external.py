@@ -21,6 +21,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 import fastcem
 from fastcem import Config, InputError, Trainer, TrainingError, load_policy
+from fastcem.backends.reference.autograd import AutogradCrossEntropy
 from tests.probes.plain import Echo, Endless
 from tests.support import assert_right_gradient, command, plan_for, play, python, train, weights_in
 
@@ -77,6 +78,17 @@ def test_a_vector_environment_and_the_gradient_kernel_take_each_kind_of_head(obs
         gymnasium.vector.SyncVectorEnv([Echo.maker(observations, actions)] * 7), hidden=[9, 40], episodes=50
     )
     assert_right_gradient(plan, *play(plan))
+
+
+@pytest.mark.parametrize("hidden", [[20], [9, 40]])
+def test_the_gradient_kernel_takes_choices_and_reals_together(hidden):
+    actions = Dict(aim=Box(0, 5, (2,)), keys=MultiDiscrete([3, 2]))
+    plan = plan_for(Echo.maker(Box(-1, 1, (2,)), actions), hidden=hidden, episodes=150, rank="episodes", threads=1)
+    weights, buffer = play(plan)
+    given = 1.5 * weights, buffer, torch.arange(150)[None] % 3 > 0
+    expected = AutogradCrossEntropy(plan.agent, 1, weights.device)(*given)
+    for ours, theirs in zip(plan.backend.cross_entropy(*given), expected, strict=True):
+        torch.testing.assert_close(ours.float(), theirs.float(), rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -127,3 +127,11 @@ def test_kernels_compiled_without_avx512(cpu, features):
     process = python("-m", "pytest", "-q", tests, "-k", chosen, **variables)
     assert process.returncode == 0, process.stdout
     assert "18 passed" in process.stdout
+
+
+@pytest.mark.parametrize("flags", ["--updates 2", "--rank steps"])
+def test_a_variants_kernels_are_compiled_once(flags):
+    command = "-m", "fastcem.train", "--max-iterations", 2, *flags.split()
+    python(*command)
+    output = python(*command).stdout
+    assert "steps/s" in output and "Compiling" not in output

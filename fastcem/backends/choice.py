@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete
 
 from fastcem.backends.cuda.limits import why_unfit
 from fastcem.backends.packing import Packing
-from fastcem.backends.passes import PassesCrossEntropy, passes_for
+from fastcem.backends.passes import PassesCrossEntropy
 from fastcem.backends.reference.autograd import AutogradCrossEntropy
 from fastcem.backends.reference.table import TableCrossEntropy
 from fastcem.config import Config
@@ -134,13 +134,15 @@ def _cross_entropies(
         return general, general
     if not packing.has_layers:
         if choice.kernels == "numba":
-            general = PassesCrossEntropy(agent, passes_for(agent.model, with_numba=False))
+            general = PassesCrossEntropy(agent)
         return general, general
     if choice.kernels == "numba":
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy
+        from fastcem.backends.cpu.replay import replayed
+        from fastcem.backends.cpu.rollout import forward_for
 
-        recorded = CpuCrossEntropy(packing, threads)
-        return PassesCrossEntropy(agent, passes_for(agent.model, with_numba=True), recorded), recorded
+        slopes = replayed(agent, forward_for(packing))
+        return CpuCrossEntropy(packing, threads, slopes), CpuCrossEntropy(packing, threads)
     from fastcem.backends.cuda.cross_entropy import CudaCrossEntropy
     from fastcem.backends.cuda.layers import KernelNetwork
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -11,7 +10,6 @@ from torch import Tensor
 
 from fastcem.backends.reference.autograd import elite_steps
 from fastcem.episodes.buffer import EpisodeBuffer
-from fastcem.episodes.interfaces import CrossEntropy
 from fastcem.policy.agent import Agent, Model
 from fastcem.policy.loss import fit
 from fastcem.policy.network import Network, Table
@@ -42,10 +40,10 @@ def load_passes(passes: Passes, model: Model, device: torch.device) -> None:
 
 
 class PassesCrossEntropy:
-    """At any weights. Given a loss step on recorded slopes, it takes only the forward pass itself."""
+    """For a network with no hidden layer, whose time under autograd would all go to the head."""
 
-    def __init__(self, agent: Agent, passes: Passes, recorded: CrossEntropy | None = None) -> None:
-        self._head, self._passes, self._recorded = agent.head, passes, recorded
+    def __init__(self, agent: Agent) -> None:
+        self._head, self._passes = agent.head, passes_for(agent.model, with_numba=False)
 
     def scratch_bytes(self, episodes: int) -> int:
         return 0  # it takes a few episodes at a time
@@ -60,18 +58,8 @@ class PassesCrossEntropy:
                 outputs, gradient_of = self._passes(weights[run], observations)
                 steps = fit(self._head, outputs, actions, masks, log_noise)
                 losses[run] += steps.losses.sum() - len(actions) * self._head.reals * log_noise[0]
-                if self._recorded:
-                    as_played = _as_one_episode(buffer, observations, steps.slopes)
-                    gradients[run] += self._recorded(weights[run, None], as_played, as_played.lengths > 0)[1][0]
-                else:
-                    gradients[run] += gradient_of(steps.slopes)
+                gradients[run] += gradient_of(steps.slopes)
         return losses, gradients
-
-
-def _as_one_episode(like: EpisodeBuffer, observations: Tensor, slopes: Tensor) -> EpisodeBuffer:
-    blank = EpisodeBuffer.empty(like.layout, 1, 1, observations.device, keep_steps=False)
-    blank.starts[:], blank.losses[:], blank.lengths[:] = 0, 0, len(slopes)
-    return replace(blank, observations=observations[None], slopes=slopes[None, :, -like.layout.slopes :].contiguous())
 
 
 def _by_autograd(model: Model, weights: Tensor, rows: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -142,14 +142,15 @@ class Sampler:
 
     def load_kernels(self) -> None:
         """Load or compile the collector's kernel and the shortcut's, by launching them on no runs at all."""
-        backend, buffer = (
-            self.backend,
-            EpisodeBuffer.empty(self._layout._replace(time_limit=1), 0, 1, self.backend.device),
-        )
-        weights = buffer.observations.new_empty(0, backend.agent.model.weight_count)
-        backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
+        weights, buffer, elite = self.no_runs()
+        self.backend.collector.play(Request(weights, buffer.lengths[:, 0], buffer.lengths[:, 0], 0), buffer)
         if not self._layout.rewards:  # where steps are ranked, it is not used
-            backend.recorded_cross_entropy(weights, buffer, elite=buffer.lengths > 0)
+            self.backend.recorded_cross_entropy(weights, buffer, elite)
+
+    def no_runs(self) -> tuple[Tensor, EpisodeBuffer, Tensor]:
+        """Their weights, batch and elites."""
+        buffer = EpisodeBuffer.empty(self._layout._replace(time_limit=1), 0, 1, self.backend.device)
+        return buffer.observations.new_empty(0, self.backend.agent.model.weight_count), buffer, buffer.lengths > 0
 
     def require_finite(self, state: TrainState, episodes: Rollouts, total_returns: PerRun) -> None:
         """Collectors end an episode at its first non-finite observation or reward, and spoil its return."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastcem.backends.passes import load_passes, passes_for
 from fastcem.episodes.interfaces import Request
+from fastcem.method.adam import load_adam_kernel
 from fastcem.method.advantages import advantages_of
 from fastcem.method.elites import Percentiles, Totals, select_elites
 from fastcem.method.evidence import reaches
@@ -69,7 +70,8 @@ class StepRanking:
         self._baseline_passes = passes_for(self._baseline, with_numba=with_numba)
 
     def load_kernels(self) -> None:
-        self._episode_steps.load_kernels()
+        if self._with_numba:
+            load_adam_kernel()
         load_passes(self._baseline_passes, self._baseline, self._device)
 
     def play(self, state: TrainState) -> RankedSteps:

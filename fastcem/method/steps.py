@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from torch import Tensor
 
-from fastcem.backends.passes import load_passes, passes_for
 from fastcem.episodes.interfaces import Request
 from fastcem.errors import RunsFailed
 from fastcem.method.adam import load_adam_kernel
@@ -61,7 +60,7 @@ class Steps:
         if self._with_numba and not self._method.is_tabular:
             load_adam_kernel()
         if self._method.updates > 1 or self._method.keep_elites:
-            load_passes(passes_for(self._model, with_numba=self._with_numba), self._model, self._backend.device)
+            self._backend.cross_entropy(*self._sampler.no_runs())
 
     def play(self, state: TrainState) -> Rollouts:
         method, first_serial = self._method, Serial.TRAINING + state.iterations * self._method.episodes

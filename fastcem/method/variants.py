@@ -64,7 +64,10 @@ class KeepingElites(Steps):
     def _as_buffer(kept: Kept, like: EpisodeBuffer) -> EpisodeBuffer:
         layout, lengths = like.layout._replace(time_major=False), kept.lengths.long()
         columns = kept.steps.view(1, int(lengths.sum()), -1).split([layout.columns, layout.parts, layout.masks], 2)
-        steps = {name: each.to(getattr(like, name).dtype) for name, each in zip(_STEP_FIELDS, columns, strict=True)}
+        steps = {
+            name: each.to(getattr(like, name).dtype).contiguous()
+            for name, each in zip(_STEP_FIELDS, columns, strict=True)
+        }
         return replace(like, **steps, starts=lengths.cumsum(1) - lengths, lengths=lengths, layout=layout)
 
 

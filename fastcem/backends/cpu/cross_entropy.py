@@ -1,4 +1,4 @@
-"""The loss step on the CPU: launches the gradient kernel on the slopes that the rollout recorded."""
+"""The loss step on the CPU: launches the gradient kernel."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastcem.backends.cpu import backprop, shallow
-from fastcem.backends.cpu.gradient import Block, gradient_kernel
+from fastcem.backends.cpu.gradient import RECORDED, Block, Slopes, gradient_kernel
 from fastcem.backends.cpu.layers import Layers
 from fastcem.backends.cpu.workers import Workers
 from fastcem.backends.packing import Packing
@@ -21,10 +21,10 @@ def _chunk_count(episodes: int, weight_count: int) -> int:
 
 
 class CpuCrossEntropy:
-    def __init__(self, packing: Packing, threads: int) -> None:
-        self._packing, self._network = packing, (network := packing.network)
+    def __init__(self, packing: Packing, threads: int, slopes: Slopes = RECORDED) -> None:
+        self._packing, self._network, self._slopes = packing, (network := packing.network), slopes
         self._way = shallow.SHALLOW if shallow.applies_to(packing) else backprop.GENERAL
-        self._workers = Workers(threads, gradient_kernel(self._way, network.sizes[0], packing.free_outputs))
+        self._workers = Workers(threads, gradient_kernel(self._way, slopes, network.sizes[0], packing.free_outputs))
         self._sizes = np.array(network.sizes)
         self._memory: dict[int, tuple[Any, ...]] = {}
 
@@ -32,7 +32,9 @@ class CpuCrossEntropy:
         if thread not in self._memory:
             packing, way = self._packing, self._way
             block, workspace = Block.zeros(packing, way.samples), way.allocate(packing.network.sizes)
-            self._memory[thread] = Layers.zeros(packing), Layers.zeros(packing), block, workspace
+            layers = Layers.zeros(packing), Layers.zeros(packing)
+            for_slopes = self._slopes.forward.allocate(packing), self._slopes.allocate(way.samples)
+            self._memory[thread] = *layers, block, workspace, *for_slopes
         return self._memory[thread]
 
     def scratch_bytes(self, episodes: int) -> int:
@@ -44,13 +46,14 @@ class CpuCrossEntropy:
         batch, chosen = buffer.arrays, np.ascontiguousarray(elite.numpy())
         (runs, episodes), weight_count = chosen.shape, self._network.weight_count
         chunks = _chunk_count(episodes, weight_count)
-        gradients = np.empty((runs, chunks, weight_count), np.float32)
+        losses, gradients = np.zeros((runs, chunks)), np.empty((runs, chunks, weight_count), np.float32)
         self._workers.run(
             self._memory_of,
-            (np.ascontiguousarray(weights.numpy()), self._sizes, batch, chosen, gradients),
+            (np.ascontiguousarray(weights.numpy()), self._sizes, batch, chosen, losses, gradients),
             runs,
             most_threads=runs * chunks,
             multiply_adds=int(np.vdot(batch.lengths, chosen)) * weight_count if runs * chunks > 1 else 0,
         )
         summed = gradients.sum(1) if chunks > 1 else gradients[:, 0]
-        return torch.from_numpy((batch.losses * chosen).sum(1)), torch.from_numpy(summed)
+        losses = batch.losses * chosen if self._slopes is RECORDED else losses
+        return torch.from_numpy(losses.sum(1)), torch.from_numpy(summed)

@@ -70,30 +70,48 @@ def choose(scratch: Scratch, part: int, first: int, count: int, draw: Draw, mask
         store(scratch.actions, part, 0, chosen)
         return as_lanes(0, np.float32)
 
+    total = _exponentiate(logits, first, count, masked)
+    remaining = as_lanes(action_chance(draw.stream, draw.step, draw.sticky, part), np.float32) * total
+    for action in range(1, count):
+        remaining -= load(numerators, first + action - 1, 0)
+        reached = remaining >= 0
+        if masked:  # rounding can leave something after the last legal one
+            reached &= load(numerators, first + action, 0) > 0
+        chosen = select(reached, action, chosen)
+    store(scratch.actions, part, 0, chosen)
+    return _cross_entropy(scratch, first, count, chosen, total)
+
+
+@helper
+def loss_of_choice(scratch: Scratch, part: int, first: int, count: int, masked: bool) -> Lanes:
+    """As `choose`, for the action that the scratch holds."""
+    total = _exponentiate(scratch.logits, first, count, masked)
+    return _cross_entropy(scratch, first, count, load(scratch.actions, part, 0), total)
+
+
+@helper
+def _exponentiate(logits: Array, first: int, count: int, masked: bool) -> Lanes:
+    """Replace them by the softmax's numerators, and return the sum of those."""
+    top, total = load(logits, first, 0), as_lanes(0, np.float32)
     for action in range(1, count):
         top = at_least(load(logits, first + action, 0), top)
-    total = as_lanes(0, np.float32)
     for action in range(count):
         numerator = exp(load(logits, first + action, 0) - top)
         if masked:  # `exp` levels off above 0
             numerator = select(load(logits, first + action, 0) == -math.inf, 0, numerator)
-        store(numerators, first + action, 0, numerator)
+        store(logits, first + action, 0, numerator)
         total += numerator
+    return total
 
-    remaining = as_lanes(action_chance(draw.stream, draw.step, draw.sticky, part), np.float32) * total
-    chosen_numerator = load(numerators, first, 0)
-    for action in range(1, count):
-        remaining -= load(numerators, first + action - 1, 0)
-        numerator, reached = load(numerators, first + action, 0), remaining >= 0
-        if masked:  # rounding can leave something after the last legal one
-            reached &= numerator > 0
-        chosen, chosen_numerator = select(reached, action, chosen), select(reached, numerator, chosen_numerator)
-    store(scratch.actions, part, 0, chosen)
 
-    scale = 1 / total
+@helper
+def _cross_entropy(scratch: Scratch, first: int, count: int, chosen: Lanes, total: Lanes) -> Lanes:
+    scale, chosen_numerator = 1 / total, load(scratch.logits, first, 0)
     for action in range(first == 0, count):
-        probability = load(numerators, first + action, 0) * scale
-        store(scratch.slopes, first + action, 0, select(chosen == action, probability - 1, probability))
+        numerator = load(scratch.logits, first + action, 0)
+        probability, is_chosen = numerator * scale, chosen == action
+        chosen_numerator = select(is_chosen, numerator, chosen_numerator)
+        store(scratch.slopes, first + action, 0, select(is_chosen, probability - 1, probability))
     return -log(chosen_numerator * scale)
 
 
@@ -107,6 +125,20 @@ def choose_reals(scratch: Scratch, first_part: int, first: int, draw: Draw, nois
         output = as_lanes(load(scratch.logits, first + index, 0), np.float64)
         action, loss, slope = gaussian_step(output, deviation, noise[index], reach)
         store(scratch.actions, part, 0, action)
+        store(scratch.slopes, first + index, 0, slope)
+        total += as_lanes(loss, np.float32)
+    return total
+
+
+@helper
+def loss_of_reals(scratch: Scratch, first_part: int, first: int, noise: Array, reach: float) -> Lanes:
+    """As `choose_reals`, for the actions that the scratch holds."""
+    total = as_lanes(0, np.float32)
+    for index in range(len(noise)):
+        output = as_lanes(load(scratch.logits, first + index, 0), np.float64)
+        mean = gaussian_step(output, as_lanes(0, np.float64), noise[index], reach)[0]
+        deviation = (load(scratch.actions, first_part + index, 0) - mean) / noise[index]
+        _, loss, slope = gaussian_step(output, deviation, noise[index], reach)
         store(scratch.slopes, first + index, 0, slope)
         total += as_lanes(loss, np.float32)
     return total

@@ -1,0 +1,96 @@
+"""Slopes for the gradient kernel at other weights than those that played: it runs the policy on the elites again."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastcem.backends.cpu.access import clear, copy, store
+from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.forward import Forward
+from fastcem.backends.cpu.gradient import Block, Slopes, gather
+from fastcem.backends.cpu.layers import Array, aligned_zeros
+from fastcem.backends.cpu.sampling import Scratch, loss_of_choice, loss_of_reals
+from fastcem.backends.cpu.vector import LANES
+from fastcem.episodes.buffer import Batch
+from fastcem.policy.agent import Agent
+
+
+class Replay(NamedTuple):
+    scratch: Scratch
+    actions: Array  # [sample, part]
+    masks: Array  # [sample, choice]
+    choices: Array  # of each part that has them
+    noise: Array  # of each real part
+    reach: float
+
+
+def replayed(agent: Agent, forward: Forward) -> Slopes:
+    def allocate(samples: int) -> Replay:
+        head = agent.head
+        return Replay(
+            Scratch.zeros(agent, runs_layers=True),
+            aligned_zeros(samples, head.parts, dtype=str(head.dtype).removeprefix("torch.")),
+            aligned_zeros(samples, agent.mask_size, dtype=np.uint8),
+            np.array(head.choices, np.int64),
+            np.full(head.reals, float(head.noise)),
+            float(head.reach),
+        )
+
+    return Slopes(forward, allocate, _fill)
+
+
+@helper
+def _fill(
+    batch: Batch[Array],
+    elite: Array,
+    run: int,
+    place: tuple[int, int],
+    stop: int,
+    block: Block,
+    weights: Array,
+    sizes: Array,
+    run_policy: Any,
+    policy: Any,
+    replay: Replay,
+    features: int,
+    outputs: int,
+) -> tuple[int, tuple[int, int], float]:
+    scratch, loss = replay.scratch, 0.0
+    if batch.masks.size:
+        gather(batch, elite, run, place, stop, block.observations, batch.masks, replay.masks)
+    count, place = gather(batch, elite, run, place, stop, block.observations, batch.actions, replay.actions)
+    for first in range(0, count, LANES):
+        for lane in range(LANES):
+            for feature in range(features):
+                sample = (first + lane) * features + feature
+                copy(scratch.activations, feature * LANES + lane, block.observations, sample, 1)
+        run_policy(weights, sizes, policy, scratch.activations, scratch.logits, features, outputs)
+        _put_losses_in_logits(replay, first)
+        for lane in range(LANES if first + LANES < count else count - first):
+            loss += scratch.logits[0, lane]
+            for output in range(outputs):
+                copy(block.slopes, (first + lane) * outputs + output, scratch.slopes, (1 + output) * LANES + lane, 1)
+    clear(block.slopes, count * outputs)
+    return count, place, loss
+
+
+@helper
+def _put_losses_in_logits(replay: Replay, first: int) -> None:
+    """Of the samples from `first` on, in row 0. Their slopes are left in the scratch too."""
+    scratch, parts = replay.scratch, replay.actions.shape[1]
+    row = 0 if len(replay.choices) == parts == 1 else 1
+    for part in range(parts):
+        for lane in range(LANES):
+            scratch.actions[part, lane] = replay.actions[first + lane, part]
+    for choice in range(replay.masks.shape[1]):
+        for lane in range(LANES):
+            logit = scratch.logits[row + choice, lane]
+            scratch.logits[row + choice, lane] = logit if replay.masks[first + lane, choice] else -math.inf
+    loss = loss_of_reals(
+        scratch, len(replay.choices), len(scratch.logits) - len(replay.noise), replay.noise, replay.reach
+    )
+    for part in range(len(replay.choices)):
+        loss += loss_of_choice(scratch, part, row, replay.choices[part], replay.masks.size > 0)
+        row += replay.choices[part]
+    store(scratch.logits, 0, 0, loss)
