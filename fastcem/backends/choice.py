@@ -132,17 +132,16 @@ def _cross_entropies(
     general: CrossEntropy = AutogradCrossEntropy(agent, time_limit, choice.device)
     if not (packing and choice.kernels):
         return general, general
-    if not packing.has_layers:
-        if choice.kernels == "numba":
-            general = PassesCrossEntropy(agent)
-        return general, general
     if choice.kernels == "numba":
+        if packing.is_table:
+            return (general := PassesCrossEntropy(agent)), general
         from fastcem.backends.cpu.cross_entropy import CpuCrossEntropy
         from fastcem.backends.cpu.replay import replayed
-        from fastcem.backends.cpu.rollout import forward_for
 
-        slopes = replayed(agent, forward_for(packing))
-        return CpuCrossEntropy(packing, threads, slopes), CpuCrossEntropy(packing, threads)
+        general = CpuCrossEntropy(packing, threads, replayed(agent, packing))
+        return general, CpuCrossEntropy(packing, threads) if packing.has_layers else general
+    if not packing.has_layers:
+        return general, general
     from fastcem.backends.cuda.cross_entropy import CudaCrossEntropy
     from fastcem.backends.cuda.layers import KernelNetwork
 

@@ -40,7 +40,7 @@ def load_passes(passes: Passes, model: Model, device: torch.device) -> None:
 
 
 class PassesCrossEntropy:
-    """For a network with no hidden layer, whose time under autograd would all go to the head."""
+    """For a table that has masks, reals or several parts, whose time under autograd would all go to the head."""
 
     def __init__(self, agent: Agent) -> None:
         self._head, self._passes = agent.head, passes_for(agent.model, with_numba=False)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastcem.backends.cpu import backprop, shallow
-from fastcem.backends.cpu.gradient import RECORDED, Block, Slopes, gradient_kernel
+from fastcem.backends.cpu import backprop, linear, shallow
+from fastcem.backends.cpu.gradient import RECORDED, Backpropagation, Block, Slopes, gradient_kernel
 from fastcem.backends.cpu.layers import Layers
 from fastcem.backends.cpu.workers import Workers
 from fastcem.backends.packing import Packing
@@ -20,10 +20,16 @@ def _chunk_count(episodes: int, weight_count: int) -> int:
     return max(1, min(episodes // 16, episodes * weight_count // 60_000, 128))
 
 
+def _way_for(packing: Packing) -> Backpropagation:
+    if packing.is_linear:
+        return linear.LINEAR
+    return shallow.SHALLOW if shallow.applies_to(packing) else backprop.GENERAL
+
+
 class CpuCrossEntropy:
     def __init__(self, packing: Packing, threads: int, slopes: Slopes = RECORDED) -> None:
         self._packing, self._network, self._slopes = packing, (network := packing.network), slopes
-        self._way = shallow.SHALLOW if shallow.applies_to(packing) else backprop.GENERAL
+        self._way = _way_for(packing)
         self._workers = Workers(threads, gradient_kernel(self._way, slopes, network.sizes[0], packing.free_outputs))
         self._sizes = np.array(network.sizes)
         self._memory: dict[int, tuple[Any, ...]] = {}

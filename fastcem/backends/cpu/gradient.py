@@ -37,6 +37,11 @@ class Backpropagation(NamedTuple):
     add_gradient: Callable[[Layers, Layers, Array, Block, Any, int, int, int], None]
 
 
+@helper
+def nothing_to_prepare(layers: Layers, sizes: Array, scratch: Any) -> None:
+    pass
+
+
 class Slopes(NamedTuple):
     """Where a block's slopes come from."""
 

@@ -41,9 +41,10 @@ class Layers(NamedTuple):
 
     @staticmethod
     def shapes(packing: Packing) -> list[tuple[int, ...]]:
-        sizes = packing.network.sizes if packing.has_layers else (1, 1, 1)
-        depth, width = len(sizes) - 2, row_length(max(sizes[1:]))
-        return [(depth, max(sizes[:-2]) + 2 * ROWS, width), (depth + 1, width), (packing.free_outputs, width)]
+        sizes = (1, 1, 1) if packing.is_table else packing.network.sizes
+        depth, width = len(sizes) - 2, row_length(max(*sizes[1:], sizes[-2]))
+        inputs = max(sizes[:-2], default=0) + 2 * ROWS
+        return [(depth, inputs, width), (depth + 1, width), (packing.free_outputs, width)]
 
     @classmethod
     def zeros(cls, packing: Packing) -> "Layers":

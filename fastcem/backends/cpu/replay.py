@@ -7,11 +7,12 @@ import numpy as np
 
 from fastcem.backends.cpu.access import clear, copy, store
 from fastcem.backends.cpu.compiler import helper
-from fastcem.backends.cpu.forward import Forward
 from fastcem.backends.cpu.gradient import Block, Slopes, gather
 from fastcem.backends.cpu.layers import Array, aligned_zeros
+from fastcem.backends.cpu.rollout import forward_for
 from fastcem.backends.cpu.sampling import Scratch, loss_of_choice, loss_of_reals
 from fastcem.backends.cpu.vector import LANES
+from fastcem.backends.packing import Packing
 from fastcem.episodes.buffer import Batch
 from fastcem.policy.agent import Agent
 
@@ -25,11 +26,11 @@ class Replay(NamedTuple):
     reach: float
 
 
-def replayed(agent: Agent, forward: Forward) -> Slopes:
+def replayed(agent: Agent, packing: Packing) -> Slopes:
     def allocate(samples: int) -> Replay:
         head = agent.head
         return Replay(
-            Scratch.zeros(agent, runs_layers=True),
+            Scratch.zeros(agent, runs_layers=packing.has_layers),
             aligned_zeros(samples, head.parts, dtype=str(head.dtype).removeprefix("torch.")),
             aligned_zeros(samples, agent.mask_size, dtype=np.uint8),
             np.array(head.choices, np.int64),
@@ -37,7 +38,7 @@ def replayed(agent: Agent, forward: Forward) -> Slopes:
             float(head.reach),
         )
 
-    return Slopes(forward, allocate, _fill)
+    return Slopes(forward_for(packing), allocate, _fill)
 
 
 @helper

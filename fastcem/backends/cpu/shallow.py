@@ -13,7 +13,7 @@ import numpy as np
 
 from fastcem.backends.cpu.access import ENTRIES, copy, load, permute, registers, splat, store
 from fastcem.backends.cpu.compiler import helper
-from fastcem.backends.cpu.gradient import Backpropagation, Block
+from fastcem.backends.cpu.gradient import Backpropagation, Block, nothing_to_prepare
 from fastcem.backends.cpu.layers import Array, Layers, add_to, aligned_zeros
 from fastcem.backends.cpu.vector import LANES, Lanes, as_lanes, lane_numbers, reinterpret
 from fastcem.backends.packing import Packing
@@ -104,11 +104,6 @@ def _fill_tables(block: Block, tables: Array, groups: int, features: int, output
                 copy(tables, first + feature * ENTRIES, table, 0, ENTRIES)
 
 
-@helper
-def _nothing_to_prepare(layers: Layers, sizes: Array, tables: Array) -> None:
-    pass
-
-
 SHALLOW = Backpropagation(
-    SAMPLES, lambda sizes: aligned_zeros(1, SAMPLES // GROUP * MOST_TOTALS * ENTRIES), _nothing_to_prepare, add_gradient
+    SAMPLES, lambda sizes: aligned_zeros(1, SAMPLES // GROUP * MOST_TOTALS * ENTRIES), nothing_to_prepare, add_gradient
 )
