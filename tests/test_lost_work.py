@@ -1,6 +1,7 @@
 """Files that others have touched, and processes that must not be left behind."""
 
 import csv
+import itertools
 import multiprocessing
 import os
 import shutil
@@ -15,10 +16,28 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fastcem
 from fastcem import Config, InputError, Trainer, TrainingError
+from fastcem.method.stopping import Verdict
 from fastcem.runs.metrics import read_metrics
+from fastcem.runs.writer import RunWriter
 from fastcem.system.free_memory import left_in_containers
+from fastcem.system.stopwatch import Stopwatch
 from tests.probes.cue import Cue
 from tests.support import ROOT, python, train, without_seconds
+
+
+def test_rows_that_are_slow_to_write_do_not_make_saves_ever_rarer():
+    trainer, saved_at = Trainer(Config(quiet=True)), [0]
+    trainer.step()
+
+    def write(files):
+        time.sleep(0.02 * (seconds - saved_at[-1]))
+        saved_at.append(seconds)
+
+    writer, seconds = RunWriter(trainer.plan, trainer.state, Stopwatch(), write, gap=1), 0
+    while len(saved_at) < 5:
+        writer.on_iteration(trainer.state, Verdict(0), seconds := seconds + 1)
+    gaps = [later - earlier for earlier, later in itertools.pairwise(saved_at[1:])]
+    assert gaps == sorted(gaps, reverse=True)
 
 
 def test_a_new_sweep_does_not_take_old_runs_for_its_own():

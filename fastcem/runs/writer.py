@@ -1,5 +1,6 @@
 """Saves runs, for a trainer and a sweep alike. It does no work for each run until it saves."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -64,6 +65,7 @@ class RunWriter(Listener):
         """`write` is called for each run that has changed, at most every `gap` seconds."""
         self._plan, self._stopwatch, self._write, self._gap = plan, stopwatch, write, gap
         self.latest, self._save_at = state, stopwatch.seconds + gap
+        self._quickest_save = math.inf
         self._logged: list[_Logged] = []
         self._ended: list[tuple[TrainState, Outcome, float]] = []
         self.stopped = np.zeros(0, int)  # their numbers
@@ -79,7 +81,9 @@ class RunWriter(Listener):
                 began = time.perf_counter()
                 with suppress(PermissionError):  # on Windows, a reader has a file open; the next save will do
                     self.save(self._write)
-                self._save_at = seconds + max(self._gap, _TRAINING_PER_SAVING * (time.perf_counter() - began))
+                # Not the latest: that includes its rows' time, so each gap would lengthen the next.
+                self._quickest_save = min(self._quickest_save, time.perf_counter() - began)
+                self._save_at = seconds + max(self._gap, _TRAINING_PER_SAVING * self._quickest_save)
 
     def on_stop(self, state: TrainState, outcome: Outcome) -> None:
         self._ended.append((state, outcome, self._stopwatch.seconds))
