@@ -23,13 +23,11 @@ def main(kills: int = 50) -> None:
     """
     with tempfile.TemporaryDirectory() as temporary:
         folder, moments = Path(temporary, "killed"), random.Random(0)
+        starts = folder / "provenance.jsonl"  # a line for each, written after its first checkpoint
         command = [sys.executable, "-m", "fastcem.train", "--target-return=inf", "--max-iterations=1e9", "--quiet"]
         for kill in range(kills):
             with subprocess.Popen([*command, f"--{'resume' if kill else 'run-dir'}={folder}"]) as process:
-                while (
-                    not (folder / "checkpoint.pt").exists()
-                    or len((folder / "provenance.jsonl").read_bytes().splitlines()) <= kill
-                ):
+                while not starts.exists() or len(starts.read_bytes().splitlines()) <= kill:
                     if process.poll() is not None:
                         sys.exit(f"The run did not resume after kill {kill}.")
                     time.sleep(0.002)
