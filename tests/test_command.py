@@ -15,6 +15,7 @@ import nbformat
 import pytest
 
 from fastcem import evaluate, load_policy
+from fastcem.runs.display import as_return
 from tests.support import python, read_metrics, train
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="the test needs POSIX signals or terminals")
@@ -155,3 +156,7 @@ def test_training_from_a_jupyter_kernel():
     *printed, result = nbclient.NotebookClient(notebook, timeout=120).execute().cells[0].outputs
     assert "Solved!" in "".join(output.get("text", "") for output in printed)
     assert result.data["text/plain"] == "True"
+
+
+def test_a_tiny_return_is_not_shown_as_zero():
+    assert [as_return(each) for each in (-0.000123, 0.0, 0.5, 475.04)] == ["-0.00012", "0.000", "0.500", "475.0"]

@@ -244,6 +244,8 @@ def _line(row: Row) -> str:
 
 
 def as_return(value: float) -> str:
+    if 0 < abs(value) < 0.01:
+        return f"{value:.2g}"
     return f"{value:.1f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
