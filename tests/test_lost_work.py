@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from pathlib import Path
 
 import pytest
@@ -217,3 +218,18 @@ def test_no_thread_outlives_a_run_with_workers():
     before = set(threading.enumerate())
     train(env_id="Blackjack-v1", threads=2, max_iterations=2, profile=True)
     assert not [thread for thread in threading.enumerate() if thread.daemon and thread not in before]
+
+
+def test_a_batch_that_is_played_again_frees_its_first_buffer():
+    trainer, buffers = Trainer(Config(env_id="MountainCar-v0", episodes=64, max_episode_steps=1500, quiet=True)), {}
+    collector = trainer.plan.backend.collector
+    play = collector.play
+
+    def play_alone(request, buffer):
+        assert all(earlier() is None for earlier in buffers.values())
+        buffers[buffer.time_limit] = weakref.ref(buffer)
+        play(request, buffer)
+
+    collector.play = play_alone
+    trainer.step()
+    assert list(buffers)[-2:] == [1000, 1500]

@@ -91,6 +91,7 @@ class Sampler:
             else:
                 return played
             spare_steps += int(lengths.sum()) // runs
+            del buffer, played  # or both batches would take memory
             if keep_steps:
                 require_room(self.backend, runs, share.size, room)
 
