@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcem.backends.cpu.access import gather, load, registers, splat, store
+from fastcem.backends.cpu.access import copy, gather, load, registers, splat, store
 from fastcem.backends.cpu.compiler import helper
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, Tile, add_two_products, relu, store_tile, unflatten
-from fastcem.backends.cpu.vector import as_lanes, select
+from fastcem.backends.cpu.vector import LANES, as_lanes, select
 from fastcem.backends.packing import Packing
 
 _MOST_SUMS = 8
@@ -20,6 +20,22 @@ class Forward(NamedTuple):
     allocate: Callable[[Packing], Any]  # a thread's own form of the weights
     prepare: Callable[[Array, Array, Any, int, int], None]  # that form, from a run's flat weights and the sizes
     compute: Callable[[Array, Array, Any, Array, Array, int, int], None]  # likewise, and as `compute_logits`
+
+
+@helper
+def rows_to_lanes(rows: Array, first: int, count: int, features: int, activations: Array) -> None:
+    """Make `count` rows from `first` on the network's inputs."""
+    for lane in range(count):
+        for feature in range(features):
+            copy(activations, feature * LANES + lane, rows, (first + lane) * features + feature, 1)
+
+
+@helper
+def lanes_to_rows(rows: Array, first: int, count: int, outputs: int, logits: Array) -> None:
+    """Put the free outputs, or their slopes, in `count` rows from `first` on."""
+    for lane in range(count):
+        for output in range(outputs):
+            copy(rows, (first + lane) * outputs + output, logits, (1 + output) * LANES + lane, 1)
 
 
 @helper

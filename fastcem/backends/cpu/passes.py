@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fastcem.backends.cpu import backprop
 from fastcem.backends.cpu.access import clear, copy
-from fastcem.backends.cpu.forward import compute_logits
+from fastcem.backends.cpu.forward import compute_logits, lanes_to_rows, rows_to_lanes
 from fastcem.backends.cpu.gradient import Block
 from fastcem.backends.cpu.jit import kernel
 from fastcem.backends.cpu.layers import ROWS, Array, Layers, aligned_zeros, flatten_gradient, unflatten
@@ -25,13 +25,9 @@ def _forward(
     features, width = rows.shape[1], outputs.shape[1]
     for first in range(0, len(rows), LANES):
         count = min(LANES, len(rows) - first)
-        for lane in range(count):
-            for column in range(features):
-                copy(activations, column * LANES + lane, rows, (first + lane) * features + column, 1)
+        rows_to_lanes(rows, first, count, features, activations)
         compute_logits(layers, sizes, activations, logits, width)
-        for lane in range(count):
-            for output in range(width):
-                copy(outputs, (first + lane) * width + output, logits, (1 + output) * LANES + lane, 1)
+        lanes_to_rows(outputs, first, count, width, logits)
 
 
 def _backward(

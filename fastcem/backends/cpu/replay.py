@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastcem.backends.cpu.access import clear, copy, store
+from fastcem.backends.cpu.access import clear, store
 from fastcem.backends.cpu.compiler import helper
+from fastcem.backends.cpu.forward import lanes_to_rows, rows_to_lanes
 from fastcem.backends.cpu.gradient import Block, Slopes, gather
 from fastcem.backends.cpu.layers import Array, aligned_zeros
 from fastcem.backends.cpu.rollout import forward_for
@@ -62,16 +63,13 @@ def _fill(
         gather(batch, elite, run, place, stop, block.observations, batch.masks, replay.masks)
     count, place = gather(batch, elite, run, place, stop, block.observations, batch.actions, replay.actions)
     for first in range(0, count, LANES):
-        for lane in range(LANES):
-            for feature in range(features):
-                sample = (first + lane) * features + feature
-                copy(scratch.activations, feature * LANES + lane, block.observations, sample, 1)
+        lanes = min(LANES, count - first)
+        rows_to_lanes(block.observations, first, LANES, features, scratch.activations)
         run_policy(weights, sizes, policy, scratch.activations, scratch.logits, features, outputs)
         _put_losses_in_logits(replay, first)
-        for lane in range(LANES if first + LANES < count else count - first):
+        lanes_to_rows(block.slopes, first, lanes, outputs, scratch.slopes)
+        for lane in range(lanes):
             loss += scratch.logits[0, lane]
-            for output in range(outputs):
-                copy(block.slopes, (first + lane) * outputs + output, scratch.slopes, (1 + output) * LANES + lane, 1)
     clear(block.slopes, count * outputs)
     return count, place, loss
 
